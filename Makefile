@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+LAYERS := app workers pipeline model
+
+# Passed on as typed, through the environment: a camera's password may hold $, & or quotes.
+unexport VIDEO MODEL
+export DEMO_VIDEO := $(value VIDEO)
+export DEMO_MODEL := $(value MODEL)
+
+.PHONY: demo install test lint bench accuracy
+
+demo: install
+	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: install
+	$(BIN)/python -m tests.programs
+	$(BIN)/python -m pytest
+
+# mypy, import-linter and editors cannot follow the mapping of folders in pyproject.toml.
+build/links/tinywatch:
+	mkdir -p $@
+	for layer in $(LAYERS); do ln -s ../../../$$layer $@/$$layer; done
+
+lint: install build/links/tinywatch
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=build/links $(BIN)/lint-imports --no-cache
+
+bench: install
+	@$(BIN)/python -m benchmarks.pipeline "$$DEMO_VIDEO" "$$DEMO_MODEL"
+
+accuracy: install
+	$(BIN)/python -m benchmarks.accuracy

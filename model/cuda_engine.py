@@ -1,0 +1,74 @@
+"""The CUDA engine: half precision, channels-last, CUDA graphs, and boxes made on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tinywatch.model.arrays import Picture
+from tinywatch.model.decoding import Detections, Query, decode
+from tinywatch.model.errors import TinywatchError
+from tinywatch.model.network import Folded, restore
+from tinywatch.model.saved import Model
+
+MAX_BATCH = 128
+WARM_UP_RUNS = 3
+
+
+@dataclass(frozen=True)
+class _Recording:
+    """A graph for one batch size, and the tensors that it writes."""
+
+    graph: torch.cuda.CUDAGraph
+    logits: Tensor
+    offsets: Tensor
+
+
+class CudaEngine:
+    def __init__(self, model: Model) -> None:
+        if not torch.cuda.is_available():
+            raise TinywatchError(f"PyTorch {torch.__version__} finds no CUDA device")
+        self.description = f"cuda ({torch.cuda.get_device_name()}), PyTorch, float16"
+        self._network = Folded(restore(model.spec, model.weights))
+        self._network.to("cuda", torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._anchors = torch.from_numpy(model.spec.anchors_cxcywh()).cuda()
+        width, height = model.spec.input_size
+        self._pinned = torch.zeros(MAX_BATCH, height, width, 3, dtype=torch.uint8, pin_memory=True)
+        self._pictures = self._pinned.cuda()
+        self._recordings: dict[int, _Recording] = {}
+        # One recording's outputs are read before another runs, so they can share memory.
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
+        found = []
+        for start in range(0, len(pictures), MAX_BATCH):
+            found += self._detect_batch(pictures[start : start + MAX_BATCH], query)
+        return found
+
+    def _detect_batch(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
+        count = len(pictures)
+        padded = 1 << (count - 1).bit_length()
+        if padded not in self._recordings:
+            self._recordings[padded] = self._record(padded)
+        recording = self._recordings[padded]
+        for slot, picture in zip(self._pinned.numpy(), pictures, strict=False):
+            slot[:] = picture
+        self._pictures[:count].copy_(self._pinned[:count], non_blocking=True)
+        recording.graph.replay()
+        # Copying the boxes back waits for the upload too, so the pinned memory is free afterwards.
+        return decode(recording.logits[:count], recording.offsets[:count], self._anchors, query)
+
+    def _record(self, batch_size: int) -> _Recording:
+        pictures = self._pictures[:batch_size]
+        side_stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        side_stream.wait_stream(torch.cuda.current_stream())
+        # cuDNN has to choose its kernels before the recording, and off the default stream.
+        with torch.cuda.stream(side_stream):
+            for _ in range(WARM_UP_RUNS):
+                self._network(pictures)
+        torch.cuda.current_stream().wait_stream(side_stream)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=self._pool):
+            logits, offsets = self._network(pictures)
+        return _Recording(graph, logits, offsets)

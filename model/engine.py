@@ -1,0 +1,29 @@
+"""The one interface to a model that is ready to run."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol, TypeAlias
+
+from tinywatch.model.arrays import Picture
+from tinywatch.model.decoding import Detections, Query
+from tinywatch.model.saved import Model
+
+Device: TypeAlias = Literal["cpu", "cuda"]
+
+
+class Engine(Protocol):
+    description: str
+    """The device, library and precision really in use."""
+
+    def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
+        """The boxes of one or more pictures that have the model's input size."""
+
+
+def load_engine(model: Model, device: Device = "cpu") -> Engine:
+    """Imports only what the device needs. Raises TinywatchError if the device cannot be used."""
+    if device == "cuda":
+        from tinywatch.model.cuda_engine import CudaEngine
+
+        return CudaEngine(model)
+    from tinywatch.model.cpu_engine import CpuEngine
+
+    return CpuEngine(model)

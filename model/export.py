@@ -1,0 +1,102 @@
+"""From a trained network to a model that serves, in int8 where accuracy holds."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from numpy.typing import NDArray
+from onnxruntime import quantization
+
+from tinywatch.model.cpu_engine import CpuEngine
+from tinywatch.model.dataset import Dataset
+from tinywatch.model.metrics import SCORING, ap50
+from tinywatch.model.network import Folded, TinySSD, weights_of
+from tinywatch.model.outcome import Scores
+from tinywatch.model.saved import Model
+from tinywatch.model.spec import ModelSpec
+
+CALIBRATION_PICTURES = 32
+
+
+def package(
+    spec: ModelSpec, network: TinySSD, trained_on: Dataset, held_out: Dataset
+) -> tuple[Model, Scores]:
+    exact = to_float_model(spec, network)
+    spread = np.linspace(0, len(trained_on) - 1, CALIBRATION_PICTURES, dtype=int)
+    quantized = to_int8_model(exact, trained_on.pictures[spread])
+    scores = Scores(_score(exact, held_out), _score(quantized, held_out))
+    return quantized if scores.int8_holds else exact, scores
+
+
+def _score(model: Model, data: Dataset) -> float | None:
+    engine = CpuEngine(model)
+    found = [engine.detect([picture], SCORING)[0] for picture in data.pictures]
+    return ap50(found, data.truths, len(model.spec.classes))
+
+
+def to_float_model(spec: ModelSpec, network: TinySSD) -> Model:
+    example = torch.zeros(1, spec.input_size.height, spec.input_size.width, 3, dtype=torch.uint8)
+    program = torch.onnx.export(
+        Folded(network),
+        (example,),
+        input_names=["pictures"],
+        output_names=["logits", "offsets"],
+        verbose=False,
+    )
+    assert program is not None
+    graph = program.model_proto
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this machine
+    return Model(spec, weights_of(network), graph.SerializeToString(), "float32")
+
+
+def to_int8_model(model: Model, calibration: NDArray[np.uint8]) -> Model:
+    """Quantizes a float model, taking its activations' ranges from (N, H, W, 3) pictures."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        source.write_bytes(model.onnx)
+        quantization.quantize_static(
+            source,
+            target,
+            _Calibration(calibration),
+            op_types_to_quantize=["Conv", "Relu", "MaxPool"],
+            per_channel=True,
+            reduce_range=True,  # full-range weights saturate on x86 CPUs without VNNI
+            activation_type=quantization.QuantType.QUInt8,
+        )
+        graph = onnx.load(target)
+    _read_pixels_as_quantized(graph.graph)
+    return replace(model, onnx=graph.SerializeToString(), onnx_precision="int8")
+
+
+def _read_pixels_as_quantized(graph: onnx.GraphProto) -> None:
+    """Feeds the bytes to the first convolution as they are, without a round trip through float."""
+    makers = {output: node for node in graph.node for output in node.output}
+    dequantize = makers[next(node for node in graph.node if node.op_type == "Conv").input[0]]
+    name = dequantize.input[0]
+    while name in makers:
+        graph.node.remove(makers[name])
+        name = makers[name].input[0]
+    graph.node.insert(
+        0, onnx.helper.make_node("Transpose", [name], dequantize.input[:1], perm=[0, 3, 1, 2])
+    )
+    values = dict(zip(dequantize.input[1:], (np.float32(1 / 255), np.uint8(0)), strict=True))
+    for constant in graph.initializer:
+        if constant.name in values:
+            constant.CopyFrom(
+                onnx.numpy_helper.from_array(np.array(values[constant.name]), constant.name)
+            )
+
+
+class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, pictures: NDArray[np.uint8]) -> None:
+        # Black and white pin the input's range to that of a byte, whatever the footage holds.
+        first = pictures[0].copy()
+        first[0, :2] = [[0], [255]]
+        self._feeds = ({"pictures": picture[None]} for picture in (first, *pictures[1:]))
+
+    def get_next(self) -> dict[str, NDArray[np.uint8]] | None:
+        return next(self._feeds, None)

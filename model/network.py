@@ -1,0 +1,107 @@
+"""TinySSD in PyTorch."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from tinywatch.model.layout import Conv
+from tinywatch.model.spec import ModelSpec
+
+BACKGROUND_LOGIT = 4.0  # nearly all anchors are background, so start by saying so
+
+
+class Layer(nn.Module):
+    def __init__(self, channels_in: int, conv: Conv) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(channels_in, conv.channels, conv.kernel, conv.stride, conv.padding)
+        self.norm: nn.Module = nn.BatchNorm2d(conv.channels)
+        self.pool = nn.MaxPool2d(2) if conv.pool else nn.Identity()
+
+    def forward(self, features: Tensor) -> Tensor:
+        output: Tensor = self.pool(self.norm(self.conv(features)).relu_())
+        return output
+
+    def fold(self) -> None:
+        assert isinstance(self.norm, nn.BatchNorm2d)
+        self.conv = fuse_conv_bn_eval(self.conv, self.norm)
+        self.norm = nn.Identity()
+
+
+class TinySSD(nn.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.scores_per_anchor = len(spec.classes) + 1
+        self.stages = nn.ModuleList()
+        widths = []
+        channels = 3
+        for stage in spec.layout:
+            layers = nn.Sequential()
+            for conv in stage:
+                layers.append(Layer(channels, conv))
+                channels = conv.channels
+            self.stages.append(layers)
+            widths.append(channels)
+        self.class_heads = nn.ModuleList()
+        self.box_heads = nn.ModuleList()
+        for width, shapes in zip([*widths, channels], spec.anchor_shapes, strict=True):
+            class_head = nn.Conv2d(width, len(shapes) * self.scores_per_anchor, 3, padding=1)
+            assert class_head.bias is not None
+            nn.init.constant_(class_head.bias[:: self.scores_per_anchor], BACKGROUND_LOGIT)
+            self.class_heads.append(class_head)
+            self.box_heads.append(nn.Conv2d(width, len(shapes) * 4, 3, padding=1))
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, 3, H, W) RGB in 0..1 to logits (B, A, classes + 1) and offsets (B, A, 4).
+
+        Class 0 is background. Anchors are in the order of `place_anchors`.
+        """
+        maps = []
+        features = pictures
+        for stage in self.stages:
+            features = stage(features)
+            maps.append(features)
+        maps.append(features.amax(dim=(2, 3), keepdim=True))
+        return (
+            _predict(self.class_heads, maps, self.scores_per_anchor),
+            _predict(self.box_heads, maps, 4),
+        )
+
+
+def _predict(heads: Iterable[nn.Module], maps: list[Tensor], per_anchor: int) -> Tensor:
+    outputs = [
+        head(cells).permute(0, 2, 3, 1).flatten(1) for head, cells in zip(heads, maps, strict=True)
+    ]
+    return torch.cat(outputs, dim=1).unflatten(1, (-1, per_anchor))
+
+
+class Folded(nn.Module):
+    """A copy of a network for serving, with BatchNorm folded into the convolutions."""
+
+    def __init__(self, network: TinySSD) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network).eval()
+        for layer in list(self.network.modules()):
+            if isinstance(layer, Layer):
+                layer.fold()
+        self.eval().requires_grad_(False)
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """As `TinySSD`, but from (B, H, W, 3) uint8, which is already channels-last."""
+        dtype = next(self.parameters()).dtype
+        logits, offsets = self.network((pictures.to(dtype) / 255).permute(0, 3, 1, 2))
+        return logits.float(), offsets.float()
+
+
+def weights_of(network: TinySSD) -> dict[str, NDArray[Any]]:
+    return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+
+
+def restore(spec: ModelSpec, weights: dict[str, NDArray[Any]]) -> TinySSD:
+    network = TinySSD(spec)
+    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return network.eval()

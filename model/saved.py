@@ -1,0 +1,89 @@
+"""The model file: one safetensors file that holds a manifest, the weights and the CPU graph."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from tinywatch.model.errors import UsageError
+from tinywatch.model.spec import ModelSpec
+
+FORMAT_VERSION = 1
+MAX_MODEL_MB = 64
+WEIGHTS = "weights/"
+
+
+@dataclass(frozen=True)
+class Model:
+    spec: ModelSpec
+    weights: dict[str, NDArray[Any]]
+    """The network's state dictionary, in float32."""
+    onnx: bytes
+    """The folded network, from (1, H, W, 3) uint8 to logits and offsets."""
+    onnx_precision: str
+
+    def class_ids(self, names: Sequence[str]) -> tuple[int, ...]:
+        """Raises UsageError for a class that the model does not have. Case does not matter."""
+        known = [name.casefold() for name in self.spec.classes]
+        for name in names:
+            if name.casefold() not in known:
+                nearest = get_close_matches(name, self.spec.classes) or self.spec.classes
+                raise UsageError(f"the model has no class {name!r}; it has {', '.join(nearest)}")
+        return tuple(sorted({known.index(name.casefold()) for name in names}))
+
+    def to_bytes(self) -> bytes:
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "onnx_precision": self.onnx_precision,
+            **asdict(self.spec),
+        }
+        # safetensors writes an array's memory as it lies, which for channels-last is not in order.
+        entries = {WEIGHTS + name: array.copy(order="C") for name, array in self.weights.items()}
+        entries["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+        entries["onnx"] = np.frombuffer(self.onnx, np.uint8)
+        return safetensors.numpy.save(entries)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        try:
+            entries = safetensors.numpy.load(content)
+            manifest = json.loads(entries.pop("manifest").tobytes())
+            if (version := manifest["format_version"]) != FORMAT_VERSION:
+                raise UsageError(
+                    f"its format version is {version}, and this tinywatch reads {FORMAT_VERSION}"
+                )
+            onnx = entries.pop("onnx").tobytes()
+            weights = {name.removeprefix(WEIGHTS): array for name, array in entries.items()}
+            return cls(ModelSpec.from_json(manifest), weights, onnx, manifest["onnx_precision"])
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+            raise UsageError("it is not a tinywatch model, or it is damaged") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole file or none of it."""
+        partial = Path(f"{os.fspath(path)}.{os.getpid()}.part")
+        try:
+            with partial.open("wb") as file:
+                file.write(self.to_bytes())
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Raises UsageError unless the file is a model that this release can read."""
+        try:
+            if Path(path).stat().st_size > MAX_MODEL_MB << 20:
+                raise UsageError(f"it is larger than the limit of {MAX_MODEL_MB} MB")
+            return cls.from_bytes(Path(path).read_bytes())
+        except (OSError, UsageError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise UsageError(f"cannot open the model {path}: {cause}") from None

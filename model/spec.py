@@ -1,0 +1,61 @@
+"""Everything about a model but its weights."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tinywatch.model.anchors import Shapes, fit_shapes, place_anchors, textbook_shapes
+from tinywatch.model.layout import LAYOUTS, Conv, Layout, Size, feature_maps
+
+MAX_INPUT_SIDE_PX = 2048
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    arch: str
+    classes: tuple[str, ...]
+    input_size: Size
+    layout: Layout
+    anchor_shapes: tuple[Shapes, ...]
+
+    def __post_init__(self) -> None:
+        if not self.classes:
+            raise ValueError("it has no classes")
+        if not all(0 < side <= MAX_INPUT_SIDE_PX for side in self.input_size):
+            raise ValueError(f"its input's sides must be 1 to {MAX_INPUT_SIDE_PX} pixels")
+        if len(self.anchor_shapes) != len(self.layout) + 1 or not all(self.anchor_shapes):
+            raise ValueError(f"it needs anchor shapes for each of {len(self.layout) + 1} maps")
+
+    @classmethod
+    def of(
+        cls,
+        arch: str,
+        classes: tuple[str, ...],
+        input_size: Size,
+        boxes_wh: NDArray[np.float32] | None = None,
+    ) -> Self:
+        """A preset network, with anchors fitted to `boxes_wh`, or else the textbook's."""
+        layout = LAYOUTS[arch]
+        if boxes_wh is None:
+            return cls(arch, classes, input_size, layout, textbook_shapes(input_size))
+        shapes = fit_shapes(boxes_wh, feature_maps(layout, input_size))
+        return cls(arch, classes, input_size, layout, shapes)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        return cls(
+            arch=str(fields["arch"]),
+            classes=tuple(map(str, fields["classes"])),
+            input_size=Size(*map(int, fields["input_size"])),
+            layout=tuple(tuple(Conv(**conv) for conv in stage) for stage in fields["layout"]),
+            anchor_shapes=tuple(
+                tuple((float(width), float(height)) for width, height in shapes)
+                for shapes in fields["anchor_shapes"]
+            ),
+        )
+
+    def anchors_cxcywh(self) -> NDArray[np.float32]:
+        return place_anchors(self.anchor_shapes, feature_maps(self.layout, self.input_size))
