@@ -1,0 +1,166 @@
+"""The commands and their options. Each imports its work only when it runs, so help is quick."""
+
+import logging
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tinywatch.model.errors import TinywatchError, UsageError
+
+app = typer.Typer(
+    help="Object detection on many video streams, with a tiny model for each camera.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Frames = Annotated[
+    str | None, Option(metavar="A:B", help="Frames of a video file, from 0, with B left out.")
+]
+Ray = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", envvar="TINYWATCH_RAY", help="A Ray cluster. Default: embedded."),
+]
+Device = Annotated[str, Option(metavar="auto|cpu|cuda", envvar="TINYWATCH_DEVICE")]
+
+
+@app.command()
+def detect(
+    sources: Annotated[
+        list[str], Argument(help="Video files, folders, and rtsp(s) or http(s) URLs.")
+    ],
+    model: Annotated[str, Option(metavar="FILE", help="A model that `tinywatch train` made.")],
+    classes: Annotated[str, Option(metavar="A,B", help="Only these classes.")] = "",
+    min_score: Annotated[float, Option(help="Leave out boxes that score less.")] = 0.5,
+    iou: Annotated[float, Option(help="Of two boxes that overlap more, keep the better.")] = 0.5,
+    across_classes: Annotated[
+        bool, Option("--across-classes", help="Apply --iou between classes too.")
+    ] = False,
+    fps: Annotated[
+        float | None, Option(help="Frames a second. Default: all of a file, 5 of a camera.")
+    ] = None,
+    frames: Frames = None,
+    annotate: Annotated[
+        Path | None, Option(metavar="OUT.mp4", help="Write a video with the boxes drawn in.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the events here, not to stdout.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue an interrupted --out.")] = False,
+    redis: Annotated[
+        str | None,
+        Option(metavar="URL", envvar="TINYWATCH_REDIS", help="A Redis. Default: embedded."),
+    ] = None,
+    ray: Ray = None,
+    device: Device = "auto",
+) -> None:
+    """Detect objects in videos and cameras, and print one JSON event for each frame."""
+    from tinywatch.app.detect import show_job
+    from tinywatch.workers import detect
+
+    starting = detect(
+        *sources,
+        model=model,
+        classes=_names(classes),
+        min_score=min_score,
+        iou=iou,
+        across_classes=across_classes,
+        fps=fps,
+        frames=parse_frames(frames),
+        annotate=annotate,
+        out=out,
+        resume=resume,
+        redis=redis,
+        ray=ray,
+        device=device,
+    )
+    raise typer.Exit(show_job(starting, out))
+
+
+@app.command()
+def train(
+    data: Annotated[Path, Argument(help="A video file.")],
+    labels: Annotated[Path, Option(metavar="FILE", help="Its boxes, in MOT format.")],
+    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    frames: Frames = None,
+    classes: Annotated[
+        str, Option(metavar="A,B", help="Names for the labels' classes. Default: person.")
+    ] = "",
+    arch: Annotated[str, Option(metavar="tinyssd-fast|tinyssd")] = "tinyssd-fast",
+    anchors: Annotated[str, Option(metavar="fitted|textbook")] = "fitted",
+    minutes: Annotated[float | None, Option(help="How long to take. Default: 4.")] = None,
+    epochs: Annotated[
+        float | None, Option(help="Passes over the frames, in place of --minutes.")
+    ] = None,
+    seed: int = 0,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the model at --out.")] = False,
+    ray: Ray = None,
+    device: Device = "auto",
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Train a detector on a labelled video, and score it on the last tenth."""
+    from tinywatch.app.train import show_result, training_progress
+    from tinywatch.workers import train
+
+    with training_progress() as on_step:
+        trained = train(
+            data,
+            labels=labels,
+            out=out,
+            frames=parse_frames(frames),
+            classes=_names(classes),
+            arch=arch,
+            anchors=anchors,
+            minutes=minutes,
+            epochs=epochs,
+            seed=seed,
+            overwrite=overwrite,
+            ray=ray,
+            device=device,
+            on_step=on_step,
+        )
+    show_result(trained, out, as_json=as_json)
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, Argument(help="Where to leave the results.")] = Path("demo"),
+    video: Annotated[
+        str | None, Option(metavar="SOURCE", help="Your own footage or camera.")
+    ] = None,
+    model: Annotated[str | None, Option(metavar="FILE", help="The model for --video.")] = None,
+    minutes: Annotated[float, Option(help="How long to train.")] = 1.5,
+) -> None:
+    """Draw a street, train on it, and run four streams through the pipeline."""
+    from tinywatch.app.demo import run_demo
+
+    raise typer.Exit(run_demo(folder, video, model, minutes))
+
+
+def parse_frames(text: str | None) -> slice | None:
+    if text is None:
+        return None
+    if not (ends := re.fullmatch(r"\s*([0-9]{0,12})\s*:\s*([0-9]{0,12})\s*", text)):
+        raise UsageError(f"--frames is written A:B, A: or :B, not {text!r}")
+    return slice(*(int(end) if end else None for end in ends.groups()))
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def main() -> None:
+    log = logging.getLogger("tinywatch")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    try:
+        app()
+    except (TinywatchError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

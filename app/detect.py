@@ -1,0 +1,108 @@
+"""Showing a detection job: events on stdout, and all else on stderr."""
+
+import os
+import signal
+import sys
+import time
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from tinywatch.app.progress import Meter, clock
+from tinywatch.pipeline.events import FAILED, GAP, OFFLINE, ONLINE, DetectionsEvent, StreamEvent
+from tinywatch.pipeline.job import Job
+from tinywatch.pipeline.plan import Task
+
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def show_job(starting: AbstractContextManager[Job], out: Path | None) -> int:
+    """Runs the job to its end, and returns the exit status."""
+    # Events that scroll by on the terminal would tear a bar apart.
+    meter = Meter("Detecting", bar_allowed=out is not None or not sys.stdout.isatty())
+    interrupted = False
+    with meter, starting as job:
+        if job.engine:
+            meter.say(f"Detectors: {job.engine}")
+        started_s = time.monotonic()
+        try:
+            _follow(job, meter, print_events=out is None)
+        except KeyboardInterrupt:
+            interrupted = True
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
+            return 0
+        seconds = time.monotonic() - started_s
+
+    unfinished = any(not (task.done or task.failure or task.live) for task in job.tasks)
+    if job.engine:
+        meter.say(_summary(job.tasks, seconds, interrupted))
+        videos = [task.annotated for task in job.tasks if task.annotated and task.frames]
+        for path in filter(None, [out, *videos]):
+            if path.exists():
+                meter.say(
+                    f"Wrote {os.path.relpath(path) if path.is_relative_to(Path.cwd()) else path}"
+                )
+    elif all(task.done for task in job.tasks):
+        meter.say(f"{out} is already complete")
+    if unfinished and out:
+        meter.say("Run the same command with --resume to go on")
+    if unfinished:
+        return INTERRUPTED
+    return int(any(task.failure for task in job.tasks))
+
+
+def _follow(job: Job, meter: Meter, *, print_events: bool) -> None:
+    tasks = {task.name: task for task in job.tasks}
+    started_s = time.monotonic()
+    frames = 0
+    for event in job:
+        if isinstance(event, StreamEvent):
+            if event.stream not in tasks:  # renamed, as Redis had a stream of its name
+                tasks = {task.name: task for task in job.tasks}
+            if line := _describe(event, tasks[event.stream]):
+                meter.say(line)
+            continue
+        if print_events:
+            _print(event)
+        frames += 1
+        if frames == 1:
+            meter.start_from(job.share_done or 0)
+        if meter.is_due:
+            rate = frames / (time.monotonic() - started_s)
+            meter.update(job.share_done, f"{frames:,} frames, {rate:.0f} a second")
+
+
+def _print(event: DetectionsEvent) -> None:
+    sys.stdout.buffer.write(event.model_dump_json().encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _describe(event: StreamEvent, task: Task) -> str | None:
+    source = task.source.shown
+    if event.type == FAILED:
+        return f"error: {source}: {event.cause}"
+    if event.type == OFFLINE:
+        return f"{source} is offline, and will be tried again: {event.cause}"
+    if event.type == ONLINE and (task.live or task.name != task.source.name):
+        return f"{source} is online as the stream {task.name}"
+    if event.type == GAP or event.cause:
+        return f"{source}: {event.cause}"
+    return None
+
+
+def _summary(tasks: list[Task], seconds: float, interrupted: bool) -> str:
+    frames = sum(task.frames for task in tasks)
+    line = (
+        f"{'Stopped' if interrupted else 'Done'}: {_count(frames, 'frame')} of"
+        f" {_count(len(tasks), 'source')} in {clock(seconds)} ({frames / seconds:.0f} a second),"
+        f" {_count(sum(task.detections for task in tasks), 'detection')}"
+    )
+    if dropped := sum(task.dropped for task in tasks):
+        line += f", {_count(dropped, 'live frame')} dropped"
+    if failed := sum(task.failure is not None for task in tasks):
+        line += f", {_count(failed, 'source')} failed"
+    return line
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,80 @@
+"""The policy of chunks: how large they are, when one leaves, and whose frames it carries."""
+
+import math
+from collections.abc import Collection
+from itertools import chain, islice
+
+from tinywatch.pipeline.stream import Shot, Stream
+
+MAX_CHUNK_FRAMES = 64
+MAX_CHUNK_BYTES = 16 << 20
+CHUNK_WORK_S = 0.12  # long enough to hide the cost of a call, short enough for live streams
+LIVE_DEADLINE_S = 0.04
+FILE_DEADLINE_S = 0.25
+MAX_WAITING_BYTES = 24 << 20
+MAX_HELD_BYTES = 96 << 20
+LIVE_WAITING_S = 0.5
+
+
+class ChunkSize:
+    """The number of frames that keep a detector busy for CHUNK_WORK_S."""
+
+    def __init__(self) -> None:
+        self._frame_s: float | None = None
+
+    def observe(self, frames: int, busy_s: float) -> None:
+        latest_s = max(busy_s / frames, 1e-6)
+        self._frame_s = 0.8 * (self._frame_s or latest_s) + 0.2 * latest_s
+
+    def frames(self) -> int:
+        if self._frame_s is None:
+            return 4
+        return max(1, min(MAX_CHUNK_FRAMES, int(CHUNK_WORK_S / self._frame_s)))
+
+
+def has_room(stream: Stream, shot: Shot, chunk_frames: int) -> bool:
+    """Whether a stream may queue one more frame. An empty one always may."""
+    fps = stream.fps
+    most = math.ceil(fps * LIVE_WAITING_S) + 1 if stream.live and fps else chunk_frames
+    return (
+        len(stream.waiting) < most
+        and len(stream.waiting) * shot.held_bytes < MAX_WAITING_BYTES
+        and len(stream.unpublished) * shot.held_bytes < MAX_HELD_BYTES
+    )
+
+
+def is_full(frames: int, size_bytes: int, chunk_frames: int) -> bool:
+    return frames >= chunk_frames or size_bytes >= MAX_CHUNK_BYTES
+
+
+def next_departure_s(streams: Collection[Stream], chunk_frames: int) -> float:
+    """When the next chunk leaves: at once if it is full, else at its earliest deadline."""
+    busy = [stream for stream in streams if stream.waiting]
+    frames = sum(len(stream.waiting) for stream in busy)
+    size = sum(len(stream.waiting) * stream.waiting[0].held_bytes for stream in busy)
+    if is_full(frames, size, chunk_frames):
+        return -math.inf
+    return min(map(_deadline_s, busy), default=math.inf)
+
+
+def choose(streams: Collection[Stream], chunk_frames: int) -> list[tuple[Stream, Shot]]:
+    """The frames of the next chunk: cameras before files, and who has waited longest first.
+
+    One place is kept for files, so that they still progress when cameras could fill every chunk.
+    """
+    busy = sorted((stream for stream in streams if stream.waiting), key=_deadline_s)
+    live = ((stream, shot) for stream in busy if stream.live for shot in stream.waiting)
+    files = ((stream, shot) for stream in busy if not stream.live for shot in stream.waiting)
+    queue = chain(islice(live, max(1, chunk_frames - 1)), islice(files, 1), live, files)
+    chunk = []
+    size = 0
+    for stream, shot in islice(queue, chunk_frames):
+        chunk.append((stream, shot))
+        size += shot.picture.nbytes
+        if size >= MAX_CHUNK_BYTES:
+            break
+    return chunk
+
+
+def _deadline_s(stream: Stream) -> float:
+    return stream.waiting[0].queued_s + (LIVE_DEADLINE_S if stream.live else FILE_DEADLINE_S)

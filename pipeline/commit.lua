@@ -1,0 +1,34 @@
+#!lua
+-- Publishes a chunk's events for many streams in one atomic step.
+-- The first line has a full Redis refuse the script before it starts, never half-way.
+--
+-- KEYS: the stream of state changes, then each stream's state and detections keys.
+-- ARGV: the oldest state change to keep, then for each stream: owner, commit number, next seq,
+--       next frame, most detections to keep (0 for all), event count, and each event as
+--       a kind ("d" for detections) and its JSON.
+-- Returns the places, from 0, of the streams that now have another owner.
+local lost = {}
+local at = 2
+for key = 2, #KEYS, 2 do
+  local state, detections = KEYS[key], KEYS[key + 1]
+  local owner, number, seq, frame, keep, count = unpack(ARGV, at, at + 5)
+  local first = at + 6
+  at = first + 2 * tonumber(count)
+  local current = redis.call('HMGET', state, 'owner', 'commits')
+  if current[1] ~= owner or tonumber(current[2]) < tonumber(number) - 1 then
+    table.insert(lost, key / 2 - 1)
+  elseif tonumber(current[2]) < tonumber(number) then -- else a retry of what already arrived
+    for event = first, at - 1, 2 do
+      if ARGV[event] == 'd' then
+        redis.call('XADD', detections, '*', 'json', ARGV[event + 1])
+      else
+        redis.call('XADD', KEYS[1], 'MINID', '~', ARGV[1], '*', 'json', ARGV[event + 1])
+      end
+    end
+    if keep ~= '0' then
+      redis.call('XTRIM', detections, 'MAXLEN', keep)
+    end
+    redis.call('HSET', state, 'commits', number, 'seq', seq, 'frame', frame)
+  end
+end
+return lost

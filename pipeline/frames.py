@@ -1,0 +1,65 @@
+"""A decoded frame, and its picture as a player shows it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from tinywatch.model.arrays import Picture
+from tinywatch.model.layout import Size
+
+
+class Orientation(NamedTuple):
+    """What makes a stored picture upright: first the transposition, then the flips."""
+
+    transpose: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
+
+    @classmethod
+    def of(cls, raw: av.VideoFrame) -> Self:
+        matrix = raw.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        # A stored point (x, y) is shown at (a·x + c·y, b·x + d·y).
+        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+        return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
+
+    def turn(self, size: Size) -> Size:
+        return Size(size.height, size.width) if self.transpose else size
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    raw: av.VideoFrame
+    orientation: Orientation
+    index: int
+    pts_s: float
+
+    @property
+    def size(self) -> Size:
+        """Of the upright picture."""
+        return self.orientation.turn(Size(self.raw.width, self.raw.height))
+
+
+class Scaler:
+    """One for each stream: it keeps FFmpeg's tables from frame to frame."""
+
+    def __init__(self) -> None:
+        self._reformatter = VideoReformatter()
+
+    def picture(self, frame: Frame, size: Size) -> Picture:
+        """Upright RGB at `size`, in one pass of the scaler."""
+        width, height = frame.orientation.turn(size)
+        scaled = self._reformatter.reformat(
+            frame.raw, width, height, "rgb24", interpolation=Interpolation.AREA, threads=1
+        )
+        picture = scaled.to_ndarray()
+        transpose, flip_x, flip_y = frame.orientation
+        if transpose:
+            picture = picture.swapaxes(0, 1)
+        return np.ascontiguousarray(
+            picture[:: -1 if flip_y else 1, :: -1 if flip_x else 1], np.uint8
+        )

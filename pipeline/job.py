@@ -1,0 +1,198 @@
+"""A detection job: hands sources to stream workers, and reads their events back from Redis."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+from uuid import uuid4
+
+from tinywatch.model.decoding import Query
+from tinywatch.model.errors import TinywatchError
+from tinywatch.pipeline.events import FAILED, FINISHED, DetectionsEvent, Event, StreamEvent
+from tinywatch.pipeline.journal import Entry, Journal
+from tinywatch.pipeline.plan import Names, Task, annotation_path, share_done
+from tinywatch.pipeline.store import Claim, Position, Store
+from tinywatch.pipeline.stream import StreamModel, StreamSpec
+from tinywatch.pipeline.subscription import Subscription
+from tinywatch.pipeline.worker import WorkerStatus
+
+FILES_PER_WORKER = 16
+ANNOTATED_FILES_PER_WORKER = 4  # these hold full-size pictures, and an encoder each
+CHECK_EVERY_S = 0.5
+VANISHED_CHECKS = 6
+
+
+class Worker(Protocol):
+    """A StreamWorker, or a handle to one in another process."""
+
+    def add(self, spec: StreamSpec, claim: Claim) -> None: ...
+    def status(self) -> WorkerStatus: ...
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What all of a job's streams have in common."""
+
+    model: StreamModel
+    query: Query
+    fps: float | None
+    frames: slice | None
+    annotate: Path | None
+
+
+@dataclass(frozen=True)
+class Services:
+    store: Store
+    workers: Sequence[Worker]
+    engine: str
+    sole_reader: bool
+    """Whether this job alone reads the Redis, so that delivered events can be deleted."""
+
+
+class Job:
+    """Iterate over it, once, for the events of all streams until the last has ended."""
+
+    def __init__(
+        self,
+        tasks: list[Task],
+        names: Names,
+        settings: Settings,
+        journal: Journal | None,
+        services: Services | None,
+    ) -> None:
+        self.tasks = tasks
+        self.engine = services.engine if services else None
+        """The device and precision in use. None if there was nothing to run."""
+        self.trouble: str | None = None
+        """Why the streams wait, for as long as they do."""
+        self._names = names
+        self._settings = settings
+        self._journal = journal
+        self._services = services
+        self._id = journal.header.job if journal else uuid4().hex
+        self._pending = deque(task for task in tasks if not task.done and not task.failure)
+        self._running: dict[str, tuple[Task, Worker]] = {}
+        self._missed_checks: Counter[str] = Counter()
+
+    @property
+    def share_done(self) -> float | None:
+        """0 to 1, of the files. None if there are only live streams."""
+        return share_done(self.tasks, self._settings.frames)
+
+    def __iter__(self) -> Iterator[Event]:
+        for task in self.tasks:
+            if task.failure:
+                yield StreamEvent(type=FAILED, stream=task.name, cause=task.failure)
+        if self._services:
+            yield from self._run(self._services)
+
+    def _run(self, services: Services) -> Iterator[Event]:
+        subscription = Subscription(services.store.redis, "now")
+        # Cameras never end, so they must not queue behind files.
+        self._pending = deque(sorted(self._pending, key=lambda task: not task.live))
+        check_at_s = 0.0
+        while self._pending or self._running:
+            yield from self._start_what_fits(services, subscription)
+            events = subscription.read(CHECK_EVERY_S) if self._running else []
+            if time.monotonic() >= check_at_s:
+                check_at_s = time.monotonic() + CHECK_EVERY_S
+                events += self._check(services.workers, idle=not events)
+            running_before = set(self._running)
+            for event in events:
+                if event.stream in self._running:
+                    self._account(event)
+                    yield event
+            if services.sole_reader and events:
+                subscription.trim()
+            for name in running_before - self._running.keys():
+                subscription.drop(name)
+
+    def _start_what_fits(self, services: Services, subscription: Subscription) -> Iterator[Event]:
+        most = ANNOTATED_FILES_PER_WORKER if self._settings.annotate else FILES_PER_WORKER
+        while self._pending:
+            task = self._pending[0]
+            loads = Counter(
+                worker for other, worker in self._running.values() if other.live == task.live
+            )
+            worker = min(services.workers, key=loads.__getitem__)
+            if not task.live and loads[worker] >= most:
+                return
+            self._pending.popleft()
+            try:
+                claim = self._claim(services.store, task)
+                spec = self._spec(task)
+            except _TaskError as error:
+                task.failure = str(error)
+                yield StreamEvent(type=FAILED, stream=task.name, cause=task.failure)
+                continue
+            self._note(task)
+            subscription.follow(task.name, task.position.seq)
+            worker.add(spec, claim)
+            self._running[task.name] = task, worker
+
+    def _claim(self, store: Store, task: Task) -> Claim:
+        """Another job's stream is never touched: a new task takes the next free name."""
+        while not (claim := store.claim(task.name, f"{self._id} {task.key}", task.position)):
+            if task.position.seq:
+                raise _TaskError(f"cannot resume: in this Redis, {task.name} is another job's")
+            task.name = self._names.take(task.source.name)
+        return claim
+
+    def _spec(self, task: Task) -> StreamSpec:
+        settings = self._settings
+        if settings.annotate:
+            stream = task.name if len(self.tasks) > 1 else None
+            task.annotated = annotation_path(settings.annotate, stream)
+        return StreamSpec(
+            task.source,
+            settings.model,
+            settings.query,
+            settings.fps,
+            settings.frames,
+            task.annotated,
+        )
+
+    def _account(self, event: Event) -> None:
+        task, _ = self._running[event.stream]
+        if isinstance(event, DetectionsEvent):
+            if self._journal:
+                self._journal.write(event)
+            task.position = Position(event.seq + 1, event.frame + 1)
+            task.frames += 1
+            task.detections += len(event.detections)
+        elif event.type == FINISHED:
+            del self._running[task.name]
+            task.done = True
+            self._note(task)
+        elif event.type == FAILED:
+            del self._running[task.name]
+            task.failure = event.cause
+
+    def _note(self, task: Task) -> None:
+        if self._journal:
+            finished_at_seq = task.position.seq if task.done else None
+            entry = Entry(stream=task.name, source=task.key, finished_at_seq=finished_at_seq)
+            self._journal.note(entry)
+
+    def _check(self, workers: Sequence[Worker], *, idle: bool) -> list[StreamEvent]:
+        """Collects the workers' counts, and fails the streams that ended without a word."""
+        statuses = [worker.status() for worker in workers]
+        self.trouble = next((status.trouble for status in statuses if status.trouble), None)
+        streams = {name: one for status in statuses for name, one in status.streams.items()}
+        vanished = []
+        for name, (task, _) in self._running.items():
+            if status := streams.get(name):
+                task.live, task.dropped = status.live, status.dropped
+                task.expected_frames = status.expected_frames
+            elif idle:
+                self._missed_checks[name] += 1
+                if self._missed_checks[name] >= VANISHED_CHECKS:
+                    cause = "its state in Redis was deleted, or another run took it over"
+                    vanished.append(StreamEvent(type=FAILED, stream=name, cause=cause))
+        return vanished
+
+
+class _TaskError(TinywatchError):
+    """Fails one task, and not the job."""

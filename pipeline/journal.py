@@ -1,0 +1,129 @@
+"""The `--out` file, and the record beside it that lets an interrupted job go on."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, Literal, TypeVar
+from uuid import uuid4
+
+from pydantic import BaseModel, Field, ValidationError
+
+from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.pipeline.events import DetectionsEvent
+from tinywatch.pipeline.store import Position
+
+MAX_LINE_BYTES = 1 << 20
+OPENINGS = (b'{"type":"detections",', b'{"version":', b'{"stream":')
+
+Line = TypeVar("Line", bound=BaseModel)
+
+
+class Header(BaseModel):
+    version: Literal[1] = 1
+    job: str = Field(default_factory=lambda: uuid4().hex)
+    settings: dict[str, str]
+    """Whatever changes the events, by the name of its option."""
+
+
+class Entry(BaseModel):
+    stream: str
+    source: str
+    finished_at_seq: int | None = None
+
+
+class Journal:
+    """Both files are JSON lines, only appended to, so a crash tears at most the last line."""
+
+    def __init__(self, path: Path, header: Header, model_name: str, *, resume: bool) -> None:
+        self._path = path
+        self.header = header
+        self.entries: dict[str, Entry] = {}
+        """By source."""
+        self.positions: dict[str, Position] = {}
+        """By stream."""
+        if path.exists() and not path.is_file():
+            raise UsageError(f"--out needs a file, and {path} is not one")
+        with self._errors(), ExitStack() as files:
+            self._events = files.enter_context(path.open("a+b"))
+            try:
+                fcntl.flock(self._events, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(f"another run is writing {path}") from None
+            if self._events.tell() and not resume:
+                raise UsageError(f"{path} exists: add --resume to continue it, or remove it")
+            models = self._read_events()
+            self._record = files.enter_context(path.with_name(f".{path.name}.job").open("a+b"))
+            if not self.positions:
+                self._record.truncate(0)
+            if not self._read_record():
+                if models - {model_name}:
+                    raise UsageError(f"{path} was made with another --model")
+                self._append(self._record, header)
+            self._files = files.pop_all()
+
+    def close(self) -> None:
+        with suppress(OSError):  # every line was flushed, or its failure has been reported
+            self._files.close()
+
+    def write(self, event: DetectionsEvent) -> None:
+        self._append(self._events, event)
+
+    def note(self, entry: Entry) -> None:
+        self._append(self._record, entry)
+
+    def _read_events(self) -> set[str]:
+        """Finds each stream's position, and returns the models that the events name."""
+        models = set()
+        self._events.seek(0)
+        for event in self._lines(self._events, DetectionsEvent):
+            if event.seq != self.positions.get(event.stream, Position()).seq:
+                raise UsageError(f"{self._path} lacks or repeats events of {event.stream}")
+            self.positions[event.stream] = Position(event.seq + 1, event.frame + 1)
+            models.add(event.model)
+        return models
+
+    def _read_record(self) -> bool:
+        self._record.seek(0)
+        earlier = next(self._lines(self._record, Header), None)
+        if earlier is None:
+            return False
+        for option, value in earlier.settings.items():
+            if self.header.settings.get(option) != value:
+                raise UsageError(f"{self._path} was made with another {option}")
+        self.header = earlier
+        self.entries = {entry.source: entry for entry in self._lines(self._record, Entry)}
+        return True
+
+    def _lines(self, file: BinaryIO, kind: type[Line]) -> Iterator[Line]:
+        """Reads on from where the file is, and cuts off a torn last line."""
+        while line := file.readline(MAX_LINE_BYTES):
+            if not line.strip():
+                continue
+            if _is_torn(line):
+                file.truncate(file.tell() - len(line))
+                file.seek(0, os.SEEK_END)
+                return
+            try:
+                yield kind.model_validate_json(line if line.endswith(b"\n") else b"")
+            except ValidationError:
+                raise UsageError(f"{file.name} is not as `detect --out` wrote it") from None
+
+    def _append(self, file: BinaryIO, line: BaseModel) -> None:
+        with self._errors():
+            file.write(line.model_dump_json().encode() + b"\n")
+            file.flush()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TinywatchError(f"cannot write {self._path}: {error.strerror}") from None
+
+
+def _is_torn(line: bytes) -> bool:
+    """Only the start of a line of ours is cut off, never the end of some other file."""
+    unfinished = not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES
+    return unfinished and any(opening.startswith(line[: len(opening)]) for opening in OPENINGS)

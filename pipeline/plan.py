@@ -1,0 +1,122 @@
+"""What a detection job has to do: its streams, their names, and how far each has come."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.pipeline.encoder import is_ours
+from tinywatch.pipeline.journal import Journal
+from tinywatch.pipeline.sources import Source, expand, name_variants
+from tinywatch.pipeline.store import Position
+
+
+@dataclass(eq=False)
+class Task:
+    """One source of a job."""
+
+    source: Source
+    key: str
+    """Tells the source from the job's others, in a later run too. Holds no secret."""
+    name: str = ""
+    position: Position = field(default_factory=Position)
+    live: bool = False
+    size_bytes: int = 0
+    expected_frames: int | None = None
+    frames: int = 0
+    """Events delivered in this run."""
+    detections: int = 0
+    dropped: int = 0
+    done: bool = False
+    failure: str | None = None
+    annotated: Path | None = None
+
+
+class Names:
+    """Hands out each stream name once."""
+
+    def __init__(self) -> None:
+        self.taken: set[str] = set()
+        self._variants: dict[str, Iterator[str]] = {}
+
+    def take(self, wanted: str) -> str:
+        variants = self._variants.setdefault(wanted, name_variants(wanted))
+        name = next(name for name in variants if name not in self.taken)
+        self.taken.add(name)
+        return name
+
+
+def list_tasks(given: Iterable[str | os.PathLike[str]], leave_out: Path | None) -> list[Task]:
+    """A task for each file and URL. One that cannot be found has failed from the start.
+
+    `leave_out` is the job's `--annotate`, whose videos of an earlier run are not footage.
+    """
+    tasks = []
+    repeats: Counter[str] = Counter()
+    for one in given:
+        named = Source.parse(one)
+        try:
+            sources = expand(one)
+        except TinywatchError as error:
+            tasks.append(Task(named, "", failure=str(error)))
+            continue
+        for source in sources:
+            if source != named and leave_out and _is_annotation(Path(source.location), leave_out):
+                continue
+            place = source.shown if source.is_url else ascii(os.path.realpath(source.location))
+            repeats[place] += 1
+            task = Task(source, f"{place}#{repeats[place]}", live=source.is_url)
+            try:
+                task.size_bytes = 0 if source.is_url else Path(source.location).stat().st_size
+            except OSError as error:
+                task.failure = error.strerror
+            tasks.append(task)
+    return tasks
+
+
+def name_tasks(tasks: Sequence[Task], journal: Journal | None) -> Names:
+    """Names the tasks after their sources, or as the journal did, and sets where each goes on."""
+    names = Names()
+    entries = journal.entries if journal else {}
+    positions = journal.positions if journal else {}
+    names.taken.update(entry.stream for entry in entries.values())
+    for task in tasks:
+        entry = entries.get(task.key)
+        task.name = entry.stream if entry else names.take(task.source.name)
+        task.position = positions.get(task.name, Position())
+        if entry and entry.finished_at_seq == task.position.seq:
+            task.done, task.failure = True, None
+    if strays := positions.keys() - {task.name for task in tasks}:
+        raise UsageError(
+            f"cannot resume: the file holds events of {min(strays)}, whose source is not given"
+        )
+    return names
+
+
+def annotation_path(annotate: Path, stream: str | None) -> Path:
+    """`annotate` itself for a job of one stream, else `OUT-STREAM.mp4`. Refuses to lose footage."""
+    path = annotate.with_stem(f"{annotate.stem}-{stream}") if stream else annotate
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_ours(path))):
+        raise UsageError(f"--annotate would replace {path}, which tinywatch did not write")
+    return path.absolute()
+
+
+def _is_annotation(path: Path, annotate: Path) -> bool:
+    beside = path.parent.resolve() == annotate.parent.resolve()
+    return beside and path.name.startswith(annotate.stem) and is_ours(path)
+
+
+def share_done(tasks: Sequence[Task], frames: slice | None) -> float | None:
+    """How much of the files' work is over, weighing each by its size. None without files."""
+    done = total = 0.0
+    for task in tasks:
+        total += task.size_bytes
+        if task.done or task.failure:
+            done += task.size_bytes
+        elif task.expected_frames:
+            first, stop, _ = (frames or slice(None)).indices(task.expected_frames)
+            share = (task.position.frame - first) / max(1, stop - first)
+            done += task.size_bytes * min(1.0, max(0.0, share))
+    return done / total if total else None

@@ -1,0 +1,154 @@
+"""The bounded queues between a worker's readers, its senders and its publisher."""
+
+import math
+import threading
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tinywatch.pipeline import batching
+from tinywatch.pipeline.detector import Answer
+from tinywatch.pipeline.events import StreamEvent
+from tinywatch.pipeline.stream import Shot, Stream
+
+NO_PICTURE = np.empty((0, 0, 3), np.uint8)
+
+
+class Ready(NamedTuple):
+    """A stream's next items, with nothing unanswered before them."""
+
+    stream: Stream
+    items: list[Shot | StreamEvent]
+    last: bool
+
+
+class Queues:
+    """Carries out the policy in `batching`. Any thread may call any method."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._chunk_due = threading.Condition(self._lock)
+        self._publishable = threading.Condition(self._lock)
+        self._room: dict[Stream, threading.Condition] = {}
+        self._chunk_size = batching.ChunkSize()
+        self._waiting = 0
+
+    def add(self, stream: Stream) -> None:
+        with self._lock:
+            self._room[stream] = threading.Condition(self._lock)
+
+    def remove(self, stream: Stream) -> None:
+        with self._lock:
+            self._discard(stream, len(stream.unpublished))
+            stream.ended.set()
+            self._room.pop(stream).notify()
+
+    def streams(self) -> list[Stream]:
+        with self._lock:
+            return list(self._room)
+
+    def put(self, stream: Stream, shot: Shot) -> None:
+        """When the stream has no room, a file waits and a live stream drops its oldest frame."""
+        with self._lock:
+            while not stream.ended.is_set():
+                if batching.has_room(stream, shot, self._chunk_size.frames()):
+                    self._enqueue(stream, shot)
+                    return
+                if not stream.live:
+                    self._room[stream].wait()
+                    continue
+                stream.dropped += 1
+                if not stream.waiting:
+                    return
+                stream.unpublished.remove(stream.waiting.popleft())
+                self._waiting -= 1
+
+    def announce(self, stream: Stream, change: StreamEvent, *, last: bool = False) -> None:
+        """Queues a change of state behind the frames so far."""
+        with self._lock:
+            if not stream.ended.is_set():
+                stream.unpublished.append(change)
+                if last:
+                    stream.ended.set()
+                    self._room[stream].notify()
+                self._publishable.notify()
+
+    def abort(self, stream: Stream, change: StreamEvent) -> None:
+        """Ends a stream before its first frame that has no answer yet."""
+        with self._lock:
+            ready = len(self._ready(stream))
+            if stream.ended.is_set() and ready == len(stream.unpublished):
+                return
+            self._discard(stream, len(stream.unpublished) - ready)
+            stream.unpublished.append(change)
+            stream.ended.set()
+            self._room[stream].notify()
+            self._publishable.notify()
+
+    def take_chunk(self) -> list[tuple[Stream, Shot]]:
+        """Waits until a chunk is full or due."""
+        with self._lock:
+            while True:
+                frames = self._chunk_size.frames()
+                wait_s = batching.next_departure_s(self._room, frames) - time.monotonic()
+                if wait_s <= 0:
+                    break
+                self._chunk_due.wait(None if wait_s == math.inf else wait_s)
+            chunk = batching.choose(self._room, frames)
+            for stream, _ in chunk:
+                stream.waiting.popleft()
+            self._waiting -= len(chunk)
+            for stream in dict(chunk):
+                self._room[stream].notify()
+            if self._waiting:
+                self._chunk_due.notify()
+            return chunk
+
+    def settle(self, chunk: Sequence[tuple[Stream, Shot]], answer: Answer) -> None:
+        with self._lock:
+            self._chunk_size.observe(len(chunk), answer.busy_s)
+            for (_, shot), found in zip(chunk, answer.found, strict=True):
+                shot.found, shot.picture = found, NO_PICTURE
+            self._publishable.notify()
+
+    def take_ready(self) -> list[Ready]:
+        """Waits until some stream has something to publish."""
+        with self._lock:
+            while not (ready := {s: items for s in self._room if (items := self._ready(s))}):
+                self._publishable.wait()
+            for stream, items in ready.items():
+                for _ in items:
+                    stream.unpublished.popleft()
+                self._room[stream].notify()
+            return [
+                Ready(stream, items, last=stream.ended.is_set() and not stream.unpublished)
+                for stream, items in ready.items()
+            ]
+
+    def _enqueue(self, stream: Stream, shot: Shot) -> None:
+        shot.queued_s = time.monotonic()
+        stream.waiting.append(shot)
+        stream.unpublished.append(shot)
+        self._waiting += 1
+        # Waking a sender for every frame would cost more than the queueing does.
+        if len(stream.waiting) == 1 or batching.is_full(
+            self._waiting, self._waiting * shot.held_bytes, self._chunk_size.frames()
+        ):
+            self._chunk_due.notify()
+
+    def _discard(self, stream: Stream, newest: int) -> None:
+        for _ in range(newest):
+            stream.unpublished.pop()
+        self._waiting -= len(stream.waiting)
+        stream.waiting.clear()
+
+    @staticmethod
+    def _ready(stream: Stream) -> list[Shot | StreamEvent]:
+        items = []
+        for item in stream.unpublished:
+            if isinstance(item, Shot) and item.found is None:
+                break
+            items.append(item)
+        return items

@@ -1,0 +1,85 @@
+"""The thread that decodes, samples and scales one stream."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+from tinywatch.pipeline.events import FAILED, FINISHED, OFFLINE, ONLINE
+from tinywatch.pipeline.frames import Scaler
+from tinywatch.pipeline.queues import Queues
+from tinywatch.pipeline.stream import Shot, Stream
+from tinywatch.pipeline.timing import Sampler
+from tinywatch.pipeline.video import Video, VideoError
+
+RECONNECT_S = (0.5, 4.0)
+
+
+class Reader:
+    def __init__(self, stream: Stream, queues: Queues) -> None:
+        self._stream = stream
+        self._queues = queues
+        self._scaler = Scaler()
+        self._offline_cause: str | None = None
+        self._reconnect_s = RECONNECT_S[0]
+
+    def run(self) -> None:
+        """Reads a file to its end, and a camera again and again, until the stream has ended."""
+        stream = self._stream
+        stream.live = stream.spec.source.is_url
+        while not stream.ended.is_set():
+            try:
+                with Video(stream.spec.source) as video:
+                    self._read(video)
+            except VideoError as error:
+                if stream.live and not error.lasting:
+                    self._back_off(str(error))
+                else:
+                    self._end(FAILED, str(error))
+            except Exception as error:  # one stream's surprise must not leave a job waiting
+                self._end(FAILED, f"cannot read it: {type(error).__name__}")
+            else:
+                cause = f"{video.damaged} damaged frames were left out" if video.damaged else None
+                self._end(FINISHED, cause)
+
+    def _read(self, video: Video) -> None:
+        stream, spec = self._stream, self._stream.spec
+        stream.live, stream.expected_frames = video.live, video.expected_frames
+        wanted = spec.frames if spec.frames and not video.live else slice(None)
+        first = wanted.start or 0
+        resume_at = 0 if video.live else stream.claim.position.frame
+        sampler = Sampler(stream.fps)
+        began = video.recorded_at
+        online = False
+        decoded = 0
+        for frame in video.frames():
+            decoded = frame.index + 1
+            if stream.ended.is_set():
+                return
+            if not online:
+                online, self._offline_cause, self._reconnect_s = True, None, RECONNECT_S[0]
+                self._queues.announce(stream, stream.change(ONLINE))
+            if wanted.stop is not None and frame.index >= wanted.stop:
+                return
+            # The sampler sees the frames before `resume_at` too, so a resumed run picks the same.
+            if frame.index >= first and sampler.is_due(frame.pts_s) and frame.index >= resume_at:
+                shot = Shot(
+                    frame=frame.index,
+                    pts_s=frame.pts_s,
+                    size=frame.size,
+                    time=datetime.now(UTC),
+                    recorded_at=began and began + timedelta(seconds=frame.pts_s),
+                    picture=self._scaler.picture(frame, spec.model.input_size),
+                    original=frame if spec.annotate else None,
+                )
+                self._queues.put(stream, shot)
+        if decoded <= first:
+            raise VideoError(f"it has {decoded} frames, so none from frame {first}")
+
+    def _back_off(self, cause: str) -> None:
+        if cause != self._offline_cause:
+            self._offline_cause = cause
+            self._queues.announce(self._stream, self._stream.change(OFFLINE, cause))
+        self._stream.ended.wait(self._reconnect_s * random.uniform(0.5, 1.0))
+        self._reconnect_s = min(2 * self._reconnect_s, RECONNECT_S[1])
+
+    def _end(self, kind: str, cause: str | None) -> None:
+        self._queues.announce(self._stream, self._stream.change(kind, cause), last=True)

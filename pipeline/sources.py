@@ -1,0 +1,99 @@
+"""What users name as a source: files, folders and URLs. URLs hold secrets, so they stay hidden."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from tinywatch.model.errors import TinywatchError, UsageError
+
+SCHEMES = ("rtsp", "rtsps", "http", "https")
+MAX_NAME_LENGTH = 64
+VIDEO_SUFFIXES = re.compile(
+    r"\.(3g[2p]|asf|avi|dav|f[4l]v|h?26[45]|hevc|m2ts|m4v|mjpe?g|mkv|mov|mp4|mpe?g|mts|mxf|ogv|ts"
+    r"|vob|webm|wmv|y4m)",
+    re.IGNORECASE,
+)
+URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]*)://(.*?)\s*", re.DOTALL)
+HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9A-Za-z:.%]+\])(:\d{1,5})?(?=[/?#]|$)")
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str = field(repr=False)
+    """An absolute path, or a URL with its secrets. For FFmpeg alone."""
+    shown: str
+    """Safe for messages: the path as given, or a URL's scheme, host and port."""
+    name: str
+    """A valid stream name."""
+    scheme: str = "file"
+
+    @property
+    def is_url(self) -> bool:
+        return self.scheme != "file"
+
+    @classmethod
+    def parse(cls, given: str | os.PathLike[str]) -> Self:
+        """Raises UsageError, without repeating it, for a URL that cannot be read."""
+        text = os.fspath(given)
+        if not (url := URL.fullmatch(text)):
+            path = Path(text)
+            shown = "".join(char if char.isprintable() else "?" for char in text)
+            # A camera's URL with a slip in its scheme lands here, password and all.
+            if not os.path.lexists(path):
+                shown = re.sub(r".*:.*@", "…@", shown)
+            return cls(str(path.absolute()), shown, mend_name(Path(shown).stem))
+        scheme = url[1].lower()
+        if scheme not in SCHEMES:
+            raise UsageError(f"a URL starts with one of {', '.join(SCHEMES)}, not {scheme}")
+        login, at, rest = url[2].rpartition("@")
+        # With a slash before the @, what looks like the host may be a part of the password.
+        if "/" in login or not (host := HOST_AND_PORT.match(rest)):
+            raise UsageError(
+                f"cannot tell the host in a URL: write it as {scheme}://user:password@host:port/path,"
+                " with %2F for a / in the password and %40 for an @ in the path"
+            )
+        login = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(os.fsencode(login), safe=":%"))
+        location = f"{scheme}://{login}{at}{rest}"
+        return cls(location, f"{scheme}://{host[0]}", mend_name(host[1]), scheme)
+
+
+def expand(given: str | os.PathLike[str]) -> list[Source]:
+    """The source itself, or a folder's video files in order, those of its subfolders too."""
+    source = Source.parse(given)
+    if source.is_url or not os.path.isdir(given):  # noqa: PTH112, as Path("") is a folder
+        return [source]
+
+    def refuse(error: OSError) -> None:
+        raise TinywatchError(f"{error.filename}: {error.strerror}")
+
+    paths = []
+    for parent, folders, files in os.walk(given, onerror=refuse):
+        folders[:] = [folder for folder in folders if not folder.startswith(".")]
+        paths += [Path(parent, file) for file in files if not file.startswith(".")]
+    videos = sorted(path for path in paths if VIDEO_SUFFIXES.fullmatch(path.suffix))
+    if not videos:
+        raise TinywatchError(f"{source.shown}: the folder holds no video files")
+    return [Source.parse(path) for path in videos]
+
+
+def mend_name(text: str) -> str:
+    """1 to 64 letters of any script, digits, `.`, `_` and `-`."""
+    kept = "".join(
+        char if char in "._-" or unicodedata.category(char)[0] in "LMN" else " "
+        for char in unicodedata.normalize("NFC", text)
+    )
+    return "-".join(kept.split())[:MAX_NAME_LENGTH] or "stream"
+
+
+def name_variants(name: str) -> Iterator[str]:
+    """`gate`, `gate-2`, `gate-3` and so on, for finding one that is free."""
+    yield name
+    for number in count(2):
+        suffix = f"-{number}"
+        yield name[: MAX_NAME_LENGTH - len(suffix)] + suffix

@@ -1,0 +1,17 @@
+"""Ray: cluster start-up, thin actors and the jobs. Exports are lazy, as Ray is slow to import."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tinywatch.workers.detection import detect
+    from tinywatch.workers.training import train
+
+__all__ = ["detect", "train"]
+_HOMES = {"detect": "detection", "train": "training"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,132 @@
+"""Detectors and stream workers as Ray actors."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayActorError, RayError
+
+from tinywatch.model.engine import Device
+from tinywatch.model.errors import TinywatchError
+from tinywatch.pipeline.detector import Answer, Detector, Request
+from tinywatch.pipeline.store import Claim, Store
+from tinywatch.pipeline.stream import StreamSpec
+from tinywatch.pipeline.worker import STOP_TIMEOUT_S, StreamWorker, WorkerStatus
+from tinywatch.workers.cluster import Room, explain
+
+log = logging.getLogger(__name__)
+
+CHUNKS_PER_DETECTOR = 2  # one at work and one on its way, so that it never idles
+CPU_DETECTORS_PER_STREAM = 4  # more than one decoder can feed
+CPUS_PER_STREAM_WORKER = 4  # its Python takes well under one; FFmpeg runs beside it
+CALL_TIMEOUT_S = 60.0
+RESEND_FOR_S = 30.0
+
+
+class DetectorActor(Detector):
+    def __init__(self, redis_url: str, device: Device) -> None:
+        super().__init__(Store(redis_url).get_model, device)
+
+
+class StreamWorkerActor(StreamWorker):
+    def __init__(self, redis_url: str, lanes: Sequence[Any]) -> None:
+        super().__init__(Store(redis_url), [partial(_send, detector) for detector in lanes])
+
+
+def _send(detector: Any, chunk: list[Request]) -> Answer:
+    """Ray restarts a detector that dies. It holds no state, so the chunk is just sent again."""
+    give_up_s = time.monotonic() + RESEND_FOR_S
+    while True:
+        try:
+            answer: Answer = ray.get(detector.detect.remote(chunk), timeout=CALL_TIMEOUT_S)
+        except RayError as error:
+            if not isinstance(error, RayActorError) or time.monotonic() > give_up_s:
+                raise TinywatchError(f"a detector failed: {explain(error)}") from None
+            time.sleep(0.25)
+        else:
+            return answer
+
+
+class RemoteWorker:
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+
+    def add(self, spec: StreamSpec, claim: Claim) -> None:
+        self._call(self._actor.add.remote(spec, claim))
+
+    def status(self) -> WorkerStatus:
+        status: WorkerStatus = self._call(self._actor.status.remote())
+        return status
+
+    @staticmethod
+    def _call(result: Any) -> Any:
+        try:
+            return ray.get(result, timeout=CALL_TIMEOUT_S)
+        except (RayActorError, GetTimeoutError):
+            raise TinywatchError("a stream worker died; its streams are unfinished") from None
+
+
+@contextmanager
+def start_actors(
+    redis_url: str, model_digest: str, device: str, streams: int, here: Room, anywhere: Room
+) -> Iterator[tuple[list[RemoteWorker], str]]:
+    """Yields the stream workers, which run `here` with the files, and a line on the engine."""
+    on_gpu = anywhere.wants_gpu(device)
+    while True:
+        with ExitStack() as stack:
+            most = anywhere.gpus if on_gpu else anywhere.cpus
+            count = min(most, streams * (1 if on_gpu else CPU_DETECTORS_PER_STREAM))
+            detectors = [_start_detector(stack, redis_url, on_gpu, anywhere) for _ in range(count)]
+            workers = _start_workers(stack, redis_url, detectors, streams, here)
+            try:
+                loads = [detector.load.remote(model_digest) for detector in detectors]
+                engine = ray.get(loads, timeout=CALL_TIMEOUT_S)[0]
+            except GetTimeoutError:
+                raise TinywatchError("the Ray cluster has no room for a detector") from None
+            except RayError as error:
+                if not (on_gpu and device == "auto"):
+                    raise
+                log.warning("Using the CPU, as the GPU fails: %s", explain(error))
+                on_gpu = False
+                continue
+            stack.callback(_stop, workers)
+            yield [RemoteWorker(worker) for worker in workers], f"{count} × {engine}"
+            return
+
+
+def _start_detector(stack: ExitStack, redis_url: str, on_gpu: bool, room: Room) -> Any:
+    actor = ray.remote(DetectorActor).options(
+        num_cpus=0 if on_gpu else 1,
+        num_gpus=1 if on_gpu else 0,
+        label_selector=room.selector,
+        max_restarts=-1,
+        enable_task_events=False,
+    )
+    detector = actor.remote(redis_url, "cuda" if on_gpu else "cpu")
+    stack.callback(ray.kill, detector)
+    return detector
+
+
+def _start_workers(
+    stack: ExitStack, redis_url: str, detectors: list[Any], streams: int, room: Room
+) -> list[Any]:
+    count = min(streams, math.ceil(room.cpus / CPUS_PER_STREAM_WORKER))
+    lanes = detectors * max(CHUNKS_PER_DETECTOR, math.ceil(2 * count / len(detectors)))
+    # They reserve no CPU: on a small machine, that would leave the detectors none.
+    actor = ray.remote(StreamWorkerActor).options(
+        num_cpus=0, label_selector=room.selector, enable_task_events=False
+    )
+    workers = [actor.remote(redis_url, lanes[number::count]) for number in range(count)]
+    for worker in workers:
+        stack.callback(ray.kill, worker)
+    return workers
+
+
+def _stop(workers: list[Any]) -> None:
+    with suppress(RayError):
+        ray.get([worker.stop.remote() for worker in workers], timeout=STOP_TIMEOUT_S + 2)

@@ -1,0 +1,161 @@
+"""Joining a Ray cluster, or starting one that talks to nothing but this machine."""
+
+import logging
+import os
+import secrets
+import site
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tinywatch.model.errors import TinywatchError, UsageError
+
+DEVICES = ("auto", "cpu", "cuda")
+JOIN_TIMEOUT_S = 5
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
+}
+EMBEDDED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what binds to loopback
+    "RAY_AUTH_MODE": "token",
+}
+
+
+@dataclass(frozen=True)
+class Room:
+    """What is free for a job's actors."""
+
+    cpus: int
+    gpus: int
+    selector: dict[str, str]
+    """Ray's label selector for the nodes that were counted."""
+
+    def wants_gpu(self, device: str) -> bool:
+        if device == "cuda" and not self.gpus:
+            raise UsageError("--device cuda needs a free GPU, and Ray finds none")
+        return device != "cpu" and self.gpus > 0
+
+
+def check_device(device: str) -> None:
+    if device not in DEVICES:
+        raise UsageError(f"--device is one of {', '.join(DEVICES)}, not {device!r}")
+
+
+@contextmanager
+def ray_cluster(address: str | None, scratch: Path, object_store_bytes: int) -> Iterator[None]:
+    """Connects to Ray for the block. A connection that the program already has is used as it is."""
+    with ExitStack() as stack:
+        stack.enter_context(_environment(QUIET))
+        import ray
+
+        if not ray.is_initialized():
+            if address:
+                stack.callback(ray.shutdown)
+                _join(address)
+            else:
+                stack.enter_context(_embedded(scratch, object_store_bytes))
+        try:
+            yield
+        except ray.exceptions.RayError as error:
+            raise explain(error) from None
+
+
+def room(*, this_node_only: bool) -> Room:
+    import ray
+
+    free = ray.available_resources()  # type: ignore[no-untyped-call]
+    cpus, gpus = free.get("CPU", 0), free.get("GPU", 0)
+    if not this_node_only:
+        return Room(max(1, int(cpus)), int(gpus), {})
+    node_id = ray.get_runtime_context().get_node_id()
+    here = next(node for node in ray.nodes() if node["NodeID"] == node_id)["Resources"]  # type: ignore[no-untyped-call]
+    cpus, gpus = min(cpus, here.get("CPU", 0)), min(gpus, here.get("GPU", 0))
+    if hasattr(os, "sched_getaffinity"):
+        cpus = min(cpus, len(os.sched_getaffinity(0)))
+    return Room(max(1, int(cpus)), int(gpus), {"ray.io/node-id": node_id})
+
+
+def explain(error: BaseException) -> TinywatchError:
+    """One line for a failure inside Ray, whose own messages are whole tracebacks."""
+    cause = getattr(error, "cause", None) or error
+    if isinstance(cause, TinywatchError):
+        return TinywatchError(cause.args[0])
+    lines = str(cause).strip().splitlines() or [""]
+    return TinywatchError(f"Ray reports {type(cause).__name__}: {lines[-1].strip()}")
+
+
+@contextmanager
+def _embedded(scratch: Path, object_store_bytes: int) -> Iterator[None]:
+    import ray
+    from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader
+
+    # Unless this file is in its HOME, Ray asks the clouds' metadata addresses where it runs.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    inherited = {
+        "HOME": str(scratch),
+        "XDG_CACHE_HOME": cache,
+        "PYTHONUSERBASE": site.getuserbase(),
+        "TMPDIR": str(scratch),
+    }
+    tokens = AuthenticationTokenLoader.instance()
+    # Ray keeps the token and the loopback setting from when they were first read, which may have
+    # been before us, so they are set in Ray's own state as well.
+    with _environment(EMBEDDED | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+        clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+        tokens.reset_cache()
+        try:
+            with _environment(inherited):
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    object_store_memory=object_store_bytes,
+                    log_to_driver=False,
+                    logging_level=logging.CRITICAL,
+                    _temp_dir=str(scratch),
+                    _system_config={"enable_worker_prestart": False},
+                )
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+            ray_constants.ENABLE_RAY_CLUSTER = clusters_enabled
+            tokens.reset_cache()
+
+
+def _join(address: str) -> None:
+    import ray
+
+    if "://" in address:
+        raise UsageError("--ray takes the head's HOST:PORT, or auto, on a node of the cluster")
+    try:
+        if address != "auto":  # Ray itself would try for minutes
+            head = urlsplit(f"//{address}")
+            if head.port is None:
+                raise ValueError("give it as HOST:PORT")
+            socket.create_connection((head.hostname, head.port), JOIN_TIMEOUT_S).close()
+        ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        cause = " ".join(str(error).split())
+        raise TinywatchError(f"cannot join Ray at {address}: {cause}") from None
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
