@@ -8,7 +8,7 @@ unexport VIDEO MODEL
 export DEMO_VIDEO := $(value VIDEO)
 export DEMO_MODEL := $(value MODEL)
 
-.PHONY: demo install test lint bench accuracy
+.PHONY: demo install test lint bench accuracy gpu
 
 demo: install
 	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
@@ -39,4 +39,9 @@ bench: install
 	@$(BIN)/python -m benchmarks.pipeline "$$DEMO_VIDEO" "$$DEMO_MODEL"
 
 accuracy: install
-	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.accuracy "$(SCENE)"
+
+# Installs nothing, for a GPU host that has PyTorch and pytest but neither Ray nor Redis.
+gpu: build/links/tinywatch
+	PYTHONPATH=build/links $(PYTHON) -m pytest tests/gpu
+	PYTHONPATH=build/links $(PYTHON) -m benchmarks.gpu

@@ -76,7 +76,7 @@ def _predict(heads: Iterable[nn.Module], maps: list[Tensor], per_anchor: int) ->
     outputs = [
         head(cells).permute(0, 2, 3, 1).flatten(1) for head, cells in zip(heads, maps, strict=True)
     ]
-    return torch.cat(outputs, dim=1).unflatten(1, (-1, per_anchor))
+    return torch.unflatten(torch.cat(outputs, dim=1), 1, (-1, per_anchor))
 
 
 class Folded(nn.Module):

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
@@ -23,7 +24,7 @@ MAX_GRADIENT_NORM = 10.0
 def mixed_precision_pays(device: torch.device) -> bool:
     """Without bfloat16 in hardware it is emulated, several times slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     features = torch.cpu.get_capabilities()
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
@@ -47,17 +48,11 @@ def fit(
     torch.manual_seed(seed)
     network = TinySSD(spec).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     anchors = torch.from_numpy(spec.anchors_cxcywh()).to(device)
-    optimiser = torch.optim.AdamW(
-        [
-            {"params": [weight for weight in network.parameters() if weight.ndim > 1]},
-            {
-                "params": [bias for bias in network.parameters() if bias.ndim == 1],
-                "weight_decay": 0,
-            },
-        ],
-        weight_decay=WEIGHT_DECAY,
-        fused=True,
-    )
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in network.parameters() if weight.ndim > 1]},
+        {"params": [bias for bias in network.parameters() if bias.ndim == 1], "weight_decay": 0},
+    ]
+    optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
     mixed = mixed_precision_pays(device)
     started_s, seen, done = time.monotonic(), 0, 0.0
     for batch in _batches(data, BATCH_SIZE[device.type], device):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Self, get_args
 
 from tinywatch.model.errors import TinywatchError, UsageError
-from tinywatch.pipeline.events import DETECTIONS, GAP, Event
+from tinywatch.pipeline.events import DETECTIONS, GAP, Event, StreamEvent
 from tinywatch.pipeline.store import connect
 from tinywatch.pipeline.subscription import Start, Subscription
 
@@ -54,5 +54,5 @@ def _events(subscription: Subscription, types: set[str]) -> Iterator[Event]:
         for event in subscription.read(POLL_S):
             if event.type in types:
                 yield event
-            elif event.type == GAP and DETECTIONS in types:
+            elif isinstance(event, StreamEvent) and event.type == GAP and DETECTIONS in types:
                 raise GapError(f"{event.stream}: {event.cause}")

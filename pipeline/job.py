@@ -1,5 +1,6 @@
 """A detection job: hands sources to stream workers, and reads their events back from Redis."""
 
+import logging
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,8 @@ from tinywatch.pipeline.store import Claim, Position, Store
 from tinywatch.pipeline.stream import StreamModel, StreamSpec
 from tinywatch.pipeline.subscription import Subscription
 from tinywatch.pipeline.worker import WorkerStatus
+
+log = logging.getLogger(__name__)
 
 FILES_PER_WORKER = 16
 ANNOTATED_FILES_PER_WORKER = 4  # these hold full-size pictures, and an encoder each
@@ -65,8 +68,7 @@ class Job:
         self.tasks = tasks
         self.engine = services.engine if services else None
         """The device and precision in use. None if there was nothing to run."""
-        self.trouble: str | None = None
-        """Why the streams wait, for as long as they do."""
+        self._trouble: str | None = None
         self._names = names
         self._settings = settings
         self._journal = journal
@@ -179,7 +181,10 @@ class Job:
     def _check(self, workers: Sequence[Worker], *, idle: bool) -> list[StreamEvent]:
         """Collects the workers' counts, and fails the streams that ended without a word."""
         statuses = [worker.status() for worker in workers]
-        self.trouble = next((status.trouble for status in statuses if status.trouble), None)
+        trouble = next((status.trouble for status in statuses if status.trouble), None)
+        if trouble != self._trouble:
+            log.warning(f"The streams wait: {trouble}" if trouble else "The streams go on")
+            self._trouble = trouble
         streams = {name: one for status in statuses for name, one in status.streams.items()}
         vanished = []
         for name, (task, _) in self._running.items():

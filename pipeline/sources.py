@@ -78,7 +78,7 @@ def expand(given: str | os.PathLike[str]) -> list[Source]:
         paths += [Path(parent, file) for file in files if not file.startswith(".")]
     videos = sorted(path for path in paths if VIDEO_SUFFIXES.fullmatch(path.suffix))
     if not videos:
-        raise TinywatchError(f"{source.shown}: the folder holds no video files")
+        raise TinywatchError("the folder holds no video files")
     return [Source.parse(path) for path in videos]
 
 

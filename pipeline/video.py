@@ -155,7 +155,7 @@ class Video:
             case "matroska" | "flv":
                 declared_s = (container.duration or 0) / av.time_base
             case "mpegts":  # declares no length, but is made of packets of one size
-                return container.size > 0 and all(container.size % size for size in (188, 192, 204))
+                return all(max(container.size or 0, 0) % size for size in (188, 192, 204))
             case _:
                 return False
         return self._read_until_s < declared_s - SHORTFALL_S
@@ -196,7 +196,9 @@ def _cause(error: av.FFmpegError | OSError) -> str:
 
 def _video_stream(container: InputContainer) -> av.VideoStream:
     kind = container.format.name
-    if kind in NOT_VIDEO or (kind.endswith("_pipe") and kind != "jpeg_pipe"):
+    # Motion JPEG is stills one after another, and only its name tells it from a photograph.
+    motion = kind == "jpeg_pipe" and not container.name.lower().endswith((".jpg", ".jpeg"))
+    if kind in NOT_VIDEO or (kind.endswith("_pipe") and not motion):
         raise VideoError("not a video", lasting=True)
     stream = container.streams.best("video")
     if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:

@@ -107,7 +107,7 @@ def _start_detector(stack: ExitStack, redis_url: str, on_gpu: bool, room: Room) 
         max_restarts=-1,
         enable_task_events=False,
     )
-    detector = actor.remote(redis_url, "cuda" if on_gpu else "cpu")
+    detector: Any = actor.remote(redis_url, "cuda" if on_gpu else "cpu")
     stack.callback(ray.kill, detector)
     return detector
 
@@ -121,7 +121,7 @@ def _start_workers(
     actor = ray.remote(StreamWorkerActor).options(
         num_cpus=0, label_selector=room.selector, enable_task_events=False
     )
-    workers = [actor.remote(redis_url, lanes[number::count]) for number in range(count)]
+    workers: list[Any] = [actor.remote(redis_url, lanes[number::count]) for number in range(count)]
     for worker in workers:
         stack.callback(ray.kill, worker)
     return workers

@@ -70,7 +70,7 @@ def ray_cluster(address: str | None, scratch: Path, object_store_bytes: int) -> 
 def room(*, this_node_only: bool) -> Room:
     import ray
 
-    free = ray.available_resources()  # type: ignore[no-untyped-call]
+    free = ray.available_resources()
     cpus, gpus = free.get("CPU", 0), free.get("GPU", 0)
     if not this_node_only:
         return Room(max(1, int(cpus)), int(gpus), {})
@@ -95,7 +95,7 @@ def explain(error: BaseException) -> TinywatchError:
 def _embedded(scratch: Path, object_store_bytes: int) -> Iterator[None]:
     import ray
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     # Unless this file is in its HOME, Ray asks the clouds' metadata addresses where it runs.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")

@@ -13,6 +13,7 @@ from typing import Any
 
 import ray
 import ray.train
+from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 
@@ -69,13 +70,13 @@ def run(
             "cpus": cpus,
             "device": device if on_gpu else "cpu",
         },
-        scaling_config=ray.train.ScalingConfig(
+        scaling_config=ScalingConfig(
             num_workers=1,
             use_gpu=on_gpu,
             resources_per_worker={"CPU": cpus},
             label_selector=room.selector,
         ),
-        run_config=ray.train.RunConfig(name="train", storage_path=str(storage)),
+        run_config=RunConfig(name="train", storage_path=str(storage)),
     )
     outcome = _in_background(trainer.fit)
     give_up_s: float | None = time.monotonic() + START_TIMEOUT_S

@@ -1,0 +1,65 @@
+"""Fixtures import what they need themselves: the GPU tests run without PyAV, Ray or Redis."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"only GPU tests may be skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_services_only():
+    for name in ("TINYWATCH_REDIS", "TINYWATCH_RAY", "TINYWATCH_DEVICE", "RAY_ADDRESS"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("TINYWATCH_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("TINYWATCH_TEST_DATA does not name the folder of public footage")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def toy():
+    from tests.toy import train_toy
+
+    return train_toy()
+
+
+@pytest.fixture(scope="session")
+def street(tmp_path_factory):
+    """The demo, run once for real: its model and its four cameras serve the other tests."""
+    from tests.command import run
+
+    parent = tmp_path_factory.mktemp("demo")
+    result = run("demo", parent, "--minutes", 1)
+    assert result.returncode == 0, result.stderr
+    return parent / "1"
+
+
+@pytest.fixture(scope="session")
+def model(street):
+    return street / "street"
+
+
+@pytest.fixture
+def redis_url():
+    from tinywatch.pipeline.embedded_redis import embedded_redis
+    from tinywatch.pipeline.scratch import scratch_folder
+
+    with scratch_folder() as folder, embedded_redis(folder) as url:
+        yield url

@@ -1,0 +1,65 @@
+"""Needs a CUDA device, and neither Ray nor Redis: `make gpu`."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.toy import SIZE, assert_finds_the_same, eager, rectangles, train_toy
+from tinywatch.model.boxes import iou
+from tinywatch.model.cuda_engine import MAX_BATCH
+from tinywatch.model.decoding import Query, decode
+from tinywatch.model.engine import load_engine
+from tinywatch.model.layout import TEXTBOOK
+from tinywatch.model.network import TinySSD, weights_of
+from tinywatch.model.saved import Model
+from tinywatch.model.spec import ModelSpec
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device"),
+]
+QUERY = Query(min_score=0.2)
+
+
+def cuda_engine(spec, network):
+    return load_engine(Model(spec, weights_of(network), b"", "float32"), "cuda")
+
+
+def test_the_engine_agrees_with_eager_pytorch_at_every_batch_size(toy):
+    engine = cuda_engine(toy.spec, toy.network)
+    assert "float16" in engine.description
+    # Sizes repeat and shrink, so that graphs are replayed over what earlier batches left.
+    for seed, size in enumerate([8, 1, MAX_BATCH + 3, 3, 8]):
+        pictures = rectangles(max(size, 24), seed + 10).pictures
+        batches = [pictures[start : start + size] for start in range(0, len(pictures), size)]
+        found = [one for batch in batches for one in engine.detect(batch, QUERY)]
+        expected = eager(toy.spec, toy.network, pictures, QUERY)
+        assert_finds_the_same(found, expected, sure=0.6, min_iou=0.7, score_tolerance=0.02)
+
+
+def test_the_textbook_network_runs_and_finds_nothing_untrained():
+    spec = ModelSpec.of(TEXTBOOK, ("a",), SIZE)
+    found = cuda_engine(spec, TinySSD(spec)).detect(rectangles(5, 0).pictures, Query())
+    assert [len(one.scores) for one in found] == [0] * 5
+
+
+def test_decoding_on_the_device_is_the_same_as_in_numpy(toy):
+    random = np.random.default_rng(0)
+    anchors = toy.spec.anchors_cxcywh()
+    logits = random.integers(-3, 3, (6, len(anchors), 1)).astype("f4") * np.float32([0, 1, -9])
+    offsets = random.normal(0, 1, (6, len(anchors), 4)).astype("f4")
+    query = Query(min_score=0.6, class_ids=(0,))
+    on_device = decode(*(torch.from_numpy(x).cuda() for x in (logits, offsets, anchors)), query)
+    for found, expected in zip(on_device, decode(logits, offsets, anchors, query), strict=True):
+        assert np.allclose(found.boxes_xyxy, expected.boxes_xyxy, atol=1e-5)
+
+
+def test_training_on_the_device_learns():
+    toy = train_toy("cuda", epochs=150)
+    found = eager(toy.spec, toy.network, toy.unseen.pictures, Query())
+    hits = [
+        (iou(box, detections.boxes_xyxy) > 0.5).any()
+        for detections, truth in zip(found, toy.unseen.truths, strict=True)
+        for box in truth.boxes_xyxy
+    ]
+    assert np.mean(hits) > 0.9

@@ -1,0 +1,78 @@
+import math
+import threading
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tinywatch.model.decoding import Query
+from tinywatch.model.layout import Size
+from tinywatch.pipeline import batching
+from tinywatch.pipeline.detector import Answer
+from tinywatch.pipeline.queues import Queues
+from tinywatch.pipeline.sources import Source
+from tinywatch.pipeline.store import Claim, Position
+from tinywatch.pipeline.stream import Shot, Stream, StreamSpec
+
+
+def shot(frame, queued_s=0.0, side=4):
+    picture = np.empty((side, side, 3), np.uint8)
+    return Shot(frame, 0, Size(side, side), None, None, picture, queued_s=queued_s)
+
+
+def stream(live, count=0, queued_s=0.0, side=4):
+    spec = StreamSpec(Source.parse("a.mp4"), None, Query())
+    made = Stream(spec, Claim("a", "owner", Position()), live=live)
+    made.waiting.extend(shot(frame, queued_s, side) for frame in range(count))
+    return made
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 9), st.floats(0, 9))), st.integers(2, 20))
+def test_a_chunk_takes_oldest_frames_cameras_first_and_never_starves_files(states, most):
+    streams = [stream(*state) for state in states]
+    chunk = batching.choose(streams, most)
+    live = sum(len(one.waiting) for one in streams if one.live)
+    files = sum(len(one.waiting) for one in streams if not one.live)
+    assert len(chunk) == min(most, live + files)
+    assert sum(one.live for one, _ in chunk) == min(live, most - bool(files))
+    for one in streams:
+        taken = [taken.frame for owner, taken in chunk if owner is one]
+        assert taken == [*range(len(taken))]
+
+
+def test_a_chunk_leaves_when_it_is_full_or_due():
+    assert batching.next_departure_s([stream(False)], 4) == math.inf
+    assert batching.next_departure_s([stream(False, 2), stream(True, 2)], 4) == -math.inf
+    waiting = [stream(False, 1, 10.0), stream(True, 1, 10.1)]
+    assert batching.next_departure_s(waiting, 4) == 10.1 + batching.LIVE_DEADLINE_S
+
+
+def test_large_pictures_and_slow_models_get_small_chunks():
+    assert len(batching.choose([stream(False, 20, side=1024)], 64)) == 6
+    fast, slow = batching.ChunkSize(), batching.ChunkSize()
+    fast.observe(10, 0.001)
+    slow.observe(1, 1.0)
+    assert (fast.frames(), slow.frames()) == (batching.MAX_CHUNK_FRAMES, 1)
+
+
+def test_a_live_stream_drops_its_oldest_frames_and_counts_them():
+    queues, camera = Queues(), stream(True)
+    queues.add(camera)
+    for frame in range(10):
+        queues.put(camera, shot(frame))
+    assert [taken.frame for _, taken in queues.take_chunk()] == [6, 7, 8, 9]
+    assert camera.dropped == 6
+
+
+def test_a_file_waits_and_is_published_in_order_when_answers_overtake():
+    queues, file = Queues(), stream(False)
+    queues.add(file)
+    reader = threading.Thread(target=lambda: [queues.put(file, shot(n)) for n in range(8)])
+    reader.start()
+    first, second = queues.take_chunk(), queues.take_chunk()
+    reader.join()
+    for chunk in (second, first):
+        assert len(file.unpublished) == 8
+        queues.settle(chunk, Answer(["boxes"] * 4, 0.1))
+    (ready,) = queues.take_ready()
+    assert ([item.frame for item in ready.items], file.dropped) == ([*range(8)], 0)

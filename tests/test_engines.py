@@ -1,0 +1,119 @@
+import json
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from tests.toy import assert_finds_the_same, eager
+from tinywatch.model import export
+from tinywatch.model.dataset import IGNORED, Truth
+from tinywatch.model.decoding import Detections, Query
+from tinywatch.model.engine import load_engine
+from tinywatch.model.errors import UsageError
+from tinywatch.model.metrics import SCORING, ap50
+from tinywatch.model.network import restore
+from tinywatch.model.outcome import Scores
+from tinywatch.model.saved import Model
+
+QUERY = Query(min_score=0.2)
+
+
+@pytest.fixture(scope="module")
+def exact(toy):
+    return export.to_float_model(toy.spec, toy.network)
+
+
+def test_training_learns_pictures_that_it_has_not_seen(toy):
+    found = eager(toy.spec, toy.network, toy.unseen.pictures, SCORING)
+    assert ap50(found, toy.unseen.truths, 2) > 0.9
+
+
+def test_the_float_engine_agrees_with_eager_pytorch(toy, exact):
+    found = load_engine(exact).detect(toy.unseen.pictures, QUERY)
+    expected = eager(toy.spec, toy.network, toy.unseen.pictures, QUERY)
+    assert_finds_the_same(found, expected, sure=0.21, min_iou=0.999, score_tolerance=1e-4)
+
+
+def test_the_int8_engine_agrees_with_eager_pytorch(toy, exact):
+    engine = load_engine(export.to_int8_model(exact, toy.data.pictures[:32]))
+    found = engine.detect(toy.unseen.pictures, QUERY)
+    expected = eager(toy.spec, toy.network, toy.unseen.pictures, QUERY)
+    assert "int8" in engine.description
+    assert_finds_the_same(found, expected, sure=0.7, min_iou=0.7, score_tolerance=0.1)
+
+
+def test_a_quantization_that_costs_accuracy_is_not_served(toy, exact, monkeypatch):
+    other = restore(toy.spec, {name: 0 * array for name, array in exact.weights.items()})
+    ruined = export.to_float_model(toy.spec, other)
+    monkeypatch.setattr(export, "to_int8_model", lambda *_: ruined)
+    model, scores = export.package(toy.spec, toy.network, toy.data, toy.unseen)
+    assert scores.int8 < 0.5 < scores.float32
+    assert model.onnx != ruined.onnx
+
+
+def test_int8_needs_a_measured_cost_under_a_hundredth():
+    assert Scores(0.9, 0.891).int8_holds
+    assert not Scores(0.9, 0.889).int8_holds
+    assert not Scores(None, None).int8_holds
+
+
+def test_a_detection_on_an_ignored_box_is_no_false_alarm():
+    boxes = np.array([[0.1, 0.1, 0.2, 0.2], [0.5, 0.5, 0.7, 0.7]], np.float32)
+    found = [Detections(boxes, np.array([0.9, 0.8]), np.array([0, 0]))]
+    assert ap50(found, [Truth(boxes, np.array([IGNORED, 1]))], 1) == pytest.approx(1)
+    assert ap50(found, [Truth(boxes[1:], np.array([1]))], 1) == pytest.approx(0.5)
+    assert ap50(found, [Truth(boxes[:0], np.array([], int))], 1) is None
+
+
+def test_a_saved_model_opens_the_same(toy, exact, tmp_path):
+    exact.save(tmp_path / "toy")
+    loaded = Model.load(tmp_path / "toy")
+    assert (loaded.spec, loaded.onnx) == (exact.spec, exact.onnx)
+    assert all(np.array_equal(loaded.weights[name], one) for name, one in exact.weights.items())
+    assert [path.name for path in tmp_path.iterdir()] == ["toy"]
+    assert b"network.py" not in loaded.to_bytes()
+
+
+def test_other_files_are_refused_and_never_unpickled(exact, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "sprung").touch, ()
+
+    for content in (b"", b"text", pickle.dumps(Trap()), exact.to_bytes()[:-100]):
+        (tmp_path / "bad").write_bytes(content)
+        with pytest.raises(UsageError, match="not a tinywatch model"):
+            Model.load(tmp_path / "bad")
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_later_format_is_refused_by_its_version(exact):
+    entries = safetensors.numpy.load(exact.to_bytes())
+    manifest = json.loads(entries["manifest"].tobytes()) | {"format_version": 2}
+    entries["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+    with pytest.raises(UsageError, match="format version is 2"):
+        Model.from_bytes(safetensors.numpy.save(entries))
+
+
+def test_classes_are_found_in_any_case_and_a_slip_gets_the_nearest(exact):
+    assert exact.class_ids(["BLUE"]) == (1,)
+    with pytest.raises(UsageError, match=r"no class 'blu'; it has blue$"):
+        exact.class_ids(["blu"])
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("from tinywatch.pipeline import Client", {"torch", "ray", "av", "numpy"}),
+        ("import tinywatch.pipeline.worker, tinywatch.model.cpu_engine", {"torch", "ray"}),
+        ("import tinywatch.pipeline.video", {"torch", "ray", "redis"}),
+        ("import tinywatch.model.cuda_engine", {"ray", "redis", "pydantic", "av"}),
+        ("import tinywatch.app.cli", {"torch", "ray", "numpy", "redis"}),
+    ],
+)
+def test_each_part_imports_only_what_it_needs(code, absent):
+    script = f"{code}; import sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not absent & set(loaded)

@@ -1,0 +1,235 @@
+"""What the commands start, whom they talk to, and what they leave behind."""
+
+import ipaddress
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.command import by_stream, run, started, wait_until
+from tests.media import repeat
+from tests.programs import strace
+from tinywatch.model.saved import Model
+from tinywatch.pipeline.embedded_redis import free_port, tethered
+from tinywatch.pipeline.scratch import scratch_folder
+
+# A network namespace with only loopback, so that an attempt to call out gets nowhere.
+RAISE_LOOPBACK = (
+    "import fcntl, os, socket, struct, sys;"
+    "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 0x41));"
+    "os.execv(sys.argv[1], sys.argv[1:])"
+)
+ISOLATED = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+ISOLATED += [sys.executable, "-c", RAISE_LOOPBACK]
+
+
+@pytest.fixture(scope="module")
+def long(street, tmp_path_factory):
+    return repeat(street / "north.mp4", tmp_path_factory.mktemp("long") / "long.mp4", 12)
+
+
+@pytest.fixture(scope="module")
+def isolated():
+    if subprocess.run([*ISOLATED, sys.executable, "-V"], capture_output=True).returncode:
+        pytest.skip("this user may not make a network namespace")
+    return ISOLATED
+
+
+def training(street, *options):
+    labels = "--labels", street / "training.gt.txt", "--classes", "person,car"
+    return "train", street / "training.mp4", *labels, "--frames", "0:40", *options
+
+
+def family(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def named(process, part):
+    return [child for child in family(process) if part in " ".join(child.cmdline())]
+
+
+def scratch_of(process):
+    return Path(named(process, "redis.conf")[0].cmdline()[-1]).parent
+
+
+def assert_gone(processes):
+    def alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    assert len(processes) > 5
+    wait_until(lambda: not any(map(alive, processes)), 15)
+
+
+def test_train_and_detect_stay_on_loopback_beside_a_users_own_modules(street, isolated, tmp_path):
+    for name in ("model", "pipeline", "app", "workers"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the user\\'s own module ran')")
+    commands = [
+        training(street, "--epochs", 1, "--out", "mine", "--json"),
+        ("detect", street / "north.mp4", "--model", "mine", "--frames", ":30"),
+    ]
+    outputs = []
+    for command in commands:
+        trace = tmp_path / "trace"
+        calls = "trace=connect,bind,listen,sendto,sendmsg,sendmmsg"
+        tracer = strace(), "-f", "--seccomp-bpf", "-qq", "-yy", "-s0", "-e", calls, "-o", trace
+        result = run(*command, prefix=[*isolated, *tracer], cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+        outputs.append(result.stdout)
+
+        text = trace.read_text()
+        addresses = re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', text)
+        listening = re.findall(r"listen\(\d+<TCP(?:v6)?:\[(.*?)\]>", text)
+        assert len(addresses) > 20
+        assert len(listening) > 4
+        addresses += [place.rpartition(":")[0].strip("[]") for place in listening]
+        for address in set(addresses):
+            assert ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback, address
+        assert "htons(53)" not in text
+    assert json.loads(outputs[0])["held_out_frames"] == [36, 39]
+    assert len(outputs[1].splitlines()) == 30
+
+
+@pytest.mark.parametrize(
+    "ending", ["finish", "pipe", signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
+)
+def test_detect_leaves_no_process_and_no_files(ending, long, model):
+    with started("detect", long, "--model", model) as process:
+        process.stdout.readline()
+        children, scratch = family(process), scratch_of(process)
+        assert scratch.stat().st_mode & 0o077 == 0
+        if ending == "pipe":
+            process.stdout.close()
+        elif ending != "finish":
+            (os.killpg if ending == signal.SIGINT else os.kill)(process.pid, ending)
+        _, said = process.communicate()
+    assert_gone(children)
+    assert "Traceback" not in said
+    if ending in ("finish", "pipe"):
+        assert process.returncode == 0
+    if ending == signal.SIGKILL:
+        assert scratch.exists()
+        with scratch_folder():
+            pass
+    assert not scratch.exists()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_interrupted_training_leaves_no_process_and_no_model(ending, street, tmp_path):
+    with started(*training(street, "--out", tmp_path / "model")) as process:
+        assert "Training" in process.stderr.readline()
+        children = family(process)
+        (os.killpg if ending == signal.SIGINT else os.kill)(process.pid, ending)
+        _, said = process.communicate()
+    assert_gone(children)
+    assert "Traceback" not in said
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_start_leaves_the_files_of_a_running_one():
+    with scratch_folder() as first, scratch_folder() as second:
+        assert first.exists()
+        assert first != second
+
+
+def test_a_killed_detector_costs_no_frame_and_nothing_spills(long, model):
+    with started("detect", long, "--model", model) as process:
+        lines = [process.stdout.readline()]
+        named(process, "ray::DetectorActor")[0].kill()
+        lines += [process.stdout.readline() for _ in range(2500)]
+        scratch = scratch_of(process)
+        assert not [path for path in scratch.glob("**/ray_spilled_objects*/*") if path.is_file()]
+        lines += process.stdout
+        assert process.wait() == 0
+    assert [event["frame"] for event in by_stream("".join(lines))["long"]] == [*range(3000)]
+
+
+def test_a_killed_stream_worker_is_reported(long, model):
+    with started("detect", long, "--model", model) as process:
+        process.stdout.readline()
+        named(process, "ray::StreamWorkerActor")[0].kill()
+        _, said = process.communicate()
+    assert process.returncode == 1
+    assert said.splitlines()[-1].startswith("error: a stream worker died")
+
+
+def test_training_never_writes_over_a_file_unasked(street, model, tmp_path):
+    notes = tmp_path / "notes"
+    notes.write_text("precious")
+    assert "add --overwrite" in run(*training(street, "--out", model)).stderr
+    assert run(*training(street, "--out", notes, "--overwrite")).returncode == 2
+    assert notes.read_text() == "precious"
+
+
+def test_the_python_call_runs_twice_in_a_program_that_imported_ray_first(street, model, isolated):
+    script = f"""
+import os, ray
+from tinywatch.workers import detect
+before = dict(os.environ)
+for _ in range(2):
+    with detect({str(street / "north.mp4")!r}, model={str(model)!r}, frames=slice(0, 3)) as job:
+        print(*(event.type for event in job), ray.nodes()[0]["NodeManagerAddress"])
+assert all(os.environ.get(name) == before.get(name) for name in ("HOME", "RAY_AUTH_TOKEN"))
+"""
+    printed = subprocess.check_output([*isolated, sys.executable, "-c", script], text=True)
+    line = "stream.online detections detections detections stream.finished 127.0.0.1"
+    assert printed.splitlines() == [line] * 2
+
+
+@contextmanager
+def users_cluster():
+    """`ray start`, on loopback and with the settings that keep it from calling out."""
+    with scratch_folder() as folder:
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        shared = {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": uuid.uuid4().hex,
+        }
+        port = free_port()
+        command = [
+            "env",
+            *(f"{name}={value}" for name, value in (shared | {"HOME": folder}).items()),
+            Path(sys.executable).with_name("ray"),
+            *f"start --head --block --include-dashboard=false --port={port}".split(),
+            *f"--temp-dir={folder} --object-store-memory={300 << 20}".split(),
+        ]
+        with tethered(command, folder / "ray.log"):
+            wait_until(lambda: "Ray runtime started" in (folder / "ray.log").read_text())
+            yield f"127.0.0.1:{port}", os.environ | shared
+
+
+def test_both_commands_use_a_given_ray_cluster(street, tmp_path):
+    out = tmp_path / "textbook"
+    with users_cluster() as (address, env):
+        options = "--arch", "tinyssd", "--anchors", "textbook", "--epochs", 0.3, "--out", out
+        assert run(*training(street, *options, "--ray", address), env=env).returncode == 0
+        assert len(Model.load(out).spec.anchors_cxcywh()) == 5444
+        video = street / "north.mp4"
+        with started("detect", video, "--model", out, "--ray", address, env=env) as process:
+            first = process.stdout.readline()
+            assert not named(process, "raylet")
+            assert len([first, *process.stdout]) == 250
+            assert process.wait() == 0
+        wrong = env | {"RAY_AUTH_TOKEN": "wrong"}
+        refused = run("detect", video, "--model", out, "--ray", address, env=wrong)
+        assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+
+
+def test_an_absent_ray_or_redis_is_one_line(street, model):
+    command, port = ("detect", street / "north.mp4", "--model", model), free_port()
+    for option in (f"--ray=127.0.0.1:{port}", f"--redis=redis://:hunter2@127.0.0.1:{port}"):
+        result = run(*command, option)
+        assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+        assert "refused" in result.stderr
+        assert "hunter2" not in result.stderr
