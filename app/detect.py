@@ -6,13 +6,15 @@ import sys
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import BinaryIO
 
 from tinywatch.app.progress import Meter, clock
-from tinywatch.pipeline.events import FAILED, GAP, OFFLINE, ONLINE, DetectionsEvent, StreamEvent
+from tinywatch.pipeline.events import FAILED, GAP, OFFLINE, ONLINE, StreamEvent
 from tinywatch.pipeline.job import Job
 from tinywatch.pipeline.plan import Task
 
 INTERRUPTED = 128 + signal.SIGINT
+SETTLING_S = 1.0  # before this, a rate and the time left would be wild guesses
 
 
 def show_job(starting: AbstractContextManager[Job], out: Path | None) -> int:
@@ -20,16 +22,17 @@ def show_job(starting: AbstractContextManager[Job], out: Path | None) -> int:
     # Events that scroll by on the terminal would tear a bar apart.
     meter = Meter("Detecting", bar_allowed=out is not None or not sys.stdout.isatty())
     interrupted = False
+    stdout = sys.stdout.buffer
     with meter, starting as job:
         if job.engine:
             meter.say(f"Detectors: {job.engine}")
         started_s = time.monotonic()
         try:
-            _follow(job, meter, print_events=out is None)
+            _follow(job, meter, None if out else stdout)
         except KeyboardInterrupt:
             interrupted = True
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())  # or exit flushes again
             return 0
         seconds = time.monotonic() - started_s
 
@@ -51,7 +54,7 @@ def show_job(starting: AbstractContextManager[Job], out: Path | None) -> int:
     return int(any(task.failure for task in job.tasks))
 
 
-def _follow(job: Job, meter: Meter, *, print_events: bool) -> None:
+def _follow(job: Job, meter: Meter, events_to: BinaryIO | None) -> None:
     tasks = {task.name: task for task in job.tasks}
     started_s = time.monotonic()
     frames = 0
@@ -62,19 +65,15 @@ def _follow(job: Job, meter: Meter, *, print_events: bool) -> None:
             if line := _describe(event, tasks[event.stream]):
                 meter.say(line)
             continue
-        if print_events:
-            _print(event)
+        if events_to:
+            events_to.write(event.model_dump_json().encode() + b"\n")
+            events_to.flush()
         frames += 1
         if frames == 1:
             meter.start_from(job.share_done or 0)
-        if meter.is_due:
-            rate = frames / (time.monotonic() - started_s)
+        if meter.is_due and (seconds := time.monotonic() - started_s) > SETTLING_S:
+            rate = frames / seconds
             meter.update(job.share_done, f"{frames:,} frames, {rate:.0f} a second")
-
-
-def _print(event: DetectionsEvent) -> None:
-    sys.stdout.buffer.write(event.model_dump_json().encode() + b"\n")
-    sys.stdout.buffer.flush()
 
 
 def _describe(event: StreamEvent, task: Task) -> str | None:

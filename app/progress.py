@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import ExitStack, redirect_stdout
 from datetime import timedelta
 from typing import Self
 
@@ -17,8 +18,11 @@ def clock(seconds: float) -> str:
 
 
 class Meter:
+    """While it is open, whatever is printed goes to stderr."""
+
     def __init__(self, title: str, *, bar_allowed: bool = True) -> None:
         self._title = title
+        self._open = ExitStack()
         self._first: tuple[float, float] | None = None
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         self._bar = Progress(
@@ -33,16 +37,17 @@ class Meter:
         )
         self._task = self._bar.add_task("starting", total=None)
         self._every_s = LINE_EVERY_S if self._bar.disable else BAR_EVERY_S
-        self._due_s = time.monotonic() + self._every_s / 5
+        self._due_s = 0.0
 
     def __enter__(self) -> Self:
+        # Ray prints its own notices, such as a worker's death, to stdout.
+        self._open.enter_context(redirect_stdout(sys.stderr))
         if not self._bar.disable:
-            self._bar.start()
+            self._open.enter_context(self._bar)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+        self._open.close()
 
     @property
     def is_due(self) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 PREFIX = "tinywatch-"
 MARKER = ".tinywatch-scratch"
-MAX_PARENT_BYTES = 18  # Ray puts sockets deep in the folder, and their paths end at 103 bytes
+MAX_PARENT_BYTES = 16  # Ray puts sockets deep in the folder, and their paths end at 103 bytes
 
 
 @contextmanager

@@ -12,7 +12,7 @@ def pictures_of(path):
 def write_video(path, pictures, *, codec="libx264", pix_fmt="yuv420p", display=None, **options):
     """`display` is the rotation, anticlockwise in degrees, and whether to mirror after it."""
     with av.open(str(path), "w", container_options=options) as container:
-        stream = container.add_stream(codec, 25, {"crf": "8", "preset": "veryfast", "g": "10"})
+        stream = container.add_stream(codec, 25, {"qp": "0", "preset": "veryfast", "g": "10"})
         stream.height, stream.width = pictures[0].shape[:2]
         stream.pix_fmt = pix_fmt
         if display:
@@ -27,7 +27,7 @@ def write_video(path, pictures, *, codec="libx264", pix_fmt="yuv420p", display=N
 def write_turned(path, upright, degrees, mirrored):
     """Stores the pictures turned, with the tag that has a player show them upright."""
     stored = [np.rot90(one[:, ::-1] if mirrored else one, -degrees // 90) for one in upright]
-    return write_video(path, stored, display=(degrees, mirrored))
+    return write_video(path, stored, pix_fmt="yuv444p", display=(degrees, mirrored))
 
 
 def numbered(count, seed=0):

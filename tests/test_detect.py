@@ -141,8 +141,8 @@ def test_turned_and_mirrored_copies_give_the_originals_boxes(street, model, tmp_
             if one["score"] > 0.6
         ]
         assert len(overlaps) > 20
-        assert min(overlaps) > 0.5
-        assert np.median(overlaps) > 0.95
+        assert min(overlaps) > 0.6
+        assert np.median(overlaps) > 0.97
 
 
 def test_bad_sources_get_a_line_each_and_the_others_finish(street, model, tmp_path):

@@ -66,7 +66,7 @@ def assert_gone(processes):
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
     assert len(processes) > 5
-    wait_until(lambda: not any(map(alive, processes)), 15)
+    wait_until(lambda: not any(map(alive, processes)), 5)
 
 
 def test_train_and_detect_stay_on_loopback_beside_a_users_own_modules(street, isolated, tmp_path):
@@ -223,7 +223,7 @@ def test_both_commands_use_a_given_ray_cluster(street, tmp_path):
             assert process.wait() == 0
         wrong = env | {"RAY_AUTH_TOKEN": "wrong"}
         refused = run("detect", video, "--model", out, "--ray", address, env=wrong)
-        assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+        assert (refused.returncode, refused.stderr.count("\n")) == (1, 1), refused.stderr
 
 
 def test_an_absent_ray_or_redis_is_one_line(street, model):

@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.workers.reaper import reaper
 
 DEVICES = ("auto", "cpu", "cuda")
 JOIN_TIMEOUT_S = 5
@@ -22,6 +23,7 @@ QUIET = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
 }
+JOINING = {"RAY_BACKEND_LOG_LEVEL": "error"}  # or its C++ core repeats our errors on stderr
 EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what binds to loopback
     "RAY_AUTH_MODE": "token",
@@ -52,7 +54,7 @@ def check_device(device: str) -> None:
 def ray_cluster(address: str | None, scratch: Path, object_store_bytes: int) -> Iterator[None]:
     """Connects to Ray for the block. A connection that the program already has is used as it is."""
     with ExitStack() as stack:
-        stack.enter_context(_environment(QUIET))
+        stack.enter_context(_environment(QUIET | (JOINING if address else {})))
         import ray
 
         if not ray.is_initialized():
@@ -109,18 +111,18 @@ def _embedded(scratch: Path, object_store_bytes: int) -> Iterator[None]:
     tokens = AuthenticationTokenLoader.instance()
     # Ray keeps the token and the loopback setting from when they were first read, which may have
     # been before us, so they are set in Ray's own state as well.
-    with _environment(EMBEDDED | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+    with reaper() as mark, _environment(EMBEDDED | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
         clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         tokens.reset_cache()
         try:
-            with _environment(inherited):
+            with _environment(inherited | mark):
                 ray.init(
                     "local",
                     include_dashboard=False,
                     object_store_memory=object_store_bytes,
                     log_to_driver=False,
                     logging_level=logging.CRITICAL,
-                    _temp_dir=str(scratch),
+                    _temp_dir=str(scratch / "r"),  # not scratch itself: Ray opens it to everyone
                     _system_config={"enable_worker_prestart": False},
                 )
             yield
