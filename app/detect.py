@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tinywatch.app.progress import Meter, clock
-from tinywatch.pipeline.events import FAILED, GAP, OFFLINE, ONLINE, StreamEvent
+from tinywatch.pipeline.events import (
+    FAILED,
+    GAP,
+    OFFLINE,
+    ONLINE,
+    DetectionsEvent,
+    StreamEvent,
+    json_lines,
+)
 from tinywatch.pipeline.job import Job
 from tinywatch.pipeline.plan import Task
 
@@ -58,22 +66,21 @@ def _follow(job: Job, meter: Meter, events_to: BinaryIO | None) -> None:
     tasks = {task.name: task for task in job.tasks}
     started_s = time.monotonic()
     frames = 0
-    for event in job:
-        if isinstance(event, StreamEvent):
-            if event.stream not in tasks:  # renamed, as Redis had a stream of its name
-                tasks = {task.name: task for task in job.tasks}
-            if line := _describe(event, tasks[event.stream]):
-                meter.say(line)
-            continue
+    for batch in job.batches():
+        looked_at = [event for event in batch if isinstance(event, DetectionsEvent)]
         if events_to:
-            events_to.write(event.model_dump_json().encode() + b"\n")
+            events_to.write(json_lines(looked_at))
             events_to.flush()
-        frames += 1
-        if frames == 1:
+        for change in (event for event in batch if isinstance(event, StreamEvent)):
+            if change.stream not in tasks:  # renamed, as Redis had a stream of its name
+                tasks = {task.name: task for task in job.tasks}
+            if line := _describe(change, tasks[change.stream]):
+                meter.say(line)
+        if looked_at and not frames:
             meter.start_from(job.share_done or 0)
-        if meter.is_due and (seconds := time.monotonic() - started_s) > SETTLING_S:
-            rate = frames / seconds
-            meter.update(job.share_done, f"{frames:,} frames, {rate:.0f} a second")
+        frames += len(looked_at)
+        if looked_at and meter.is_due and (seconds := time.monotonic() - started_s) > SETTLING_S:
+            meter.update(job.share_done, f"{frames:,} frames, {frames / seconds:.0f} a second")
 
 
 def _describe(event: StreamEvent, task: Task) -> str | None:

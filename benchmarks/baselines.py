@@ -15,12 +15,12 @@ RUN_LENGTH = 32
 
 
 def _pictures(video, size):
-    reformatter = VideoReformatter()
+    resizer, converter = VideoReformatter(), VideoReformatter()
     with av.open(str(video)) as container:
         container.streams.video[0].codec_context.thread_count = 1
         for frame in container.decode(video=0):
-            scaled = reformatter.reformat(frame, *size, "rgb24", interpolation="AREA", threads=1)
-            yield scaled.to_ndarray()
+            scaled = resizer.reformat(frame, *size, "yuv420p", interpolation="AREA", threads=1)
+            yield converter.reformat(scaled, format="rgb24", threads=1).to_ndarray()
 
 
 def bare_costs_ms(video, model_path, frames):

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -36,45 +37,54 @@ def cpu_name():
     return platform.machine()
 
 
-def _total(process, measure):
-    root, total = psutil.Process(process.pid), 0
-    for member in (root, *root.children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            total += measure(member)
+def _pss(process):
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        root = psutil.Process(process.pid)
+        for member in (root, *root.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                total += member.memory_full_info().pss
     return total
 
 
-def _detect(files, model):
+def _detect(files, model, stderr):
     command = [TINYWATCH, "detect", *files, "--model", model, "--device", "cpu"]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr)
 
 
 def throughput(files, model, frames):
-    """Between a tenth and nine tenths of the events, which leaves start-up and shutdown apart."""
-    first, last = frames // 10, frames - frames // 10
-    marks = {}
-    started_s = time.perf_counter()
-    with _detect(files, model) as process:
+    """From the line that names the engine, before any file is open, to the last event."""
+    launched_s = time.perf_counter()
+    with _detect(files, model, subprocess.PIPE) as process:
+        assert process.stderr.readline().startswith(b"Detectors")
+        process.send_signal(signal.SIGSTOP)
+        root = psutil.Process(process.pid)
+        members = [root, *root.children(recursive=True)]
+        started_s, cpu_before_s = time.perf_counter(), _cpu_s(members)
+        process.send_signal(signal.SIGCONT)
         for count, _ in enumerate(process.stdout, 1):
-            if count in (1, first, last):
-                marks[count] = (
-                    time.perf_counter(),
-                    _total(process, lambda p: sum(p.cpu_times()[:4])),
-                )
+            if count == 1:
+                first_event_s = time.perf_counter() - launched_s
+            if count == frames:
+                process.send_signal(signal.SIGSTOP)  # or its workers would be gone when we look
+                wall_s, cpu_s = time.perf_counter() - started_s, _cpu_s(members) - cpu_before_s
+                process.send_signal(signal.SIGCONT)
     assert (process.returncode, count) == (0, frames)
-    wall_s, cpu_s = (end - start for start, end in zip(marks[first], marks[last], strict=True))
-    measured = last - first
-    return Throughput(marks[1][0] - started_s, cpu_s / measured * 1000, measured / wall_s)
+    return Throughput(first_event_s, cpu_s / frames * 1000, frames / wall_s)
+
+
+def _cpu_s(members):
+    return sum(sum(member.cpu_times()[:4]) for member in members)
 
 
 def peak_memory_mb(files, model):
     """The highest sum of PSS, sampled twice a second. A run of its own, as sampling costs CPU."""
     peak = 0
-    with _detect(files, model) as process:
+    with _detect(files, model, subprocess.DEVNULL) as process:
         reader = threading.Thread(target=lambda: sum(1 for _ in process.stdout))
         reader.start()
         while reader.is_alive():
-            peak = max(peak, _total(process, lambda member: member.memory_full_info().pss))
+            peak = max(peak, _pss(process))
             reader.join(0.5)
     assert process.returncode == 0
     return peak / 1e6

@@ -8,7 +8,8 @@ from tinywatch.pipeline.stream import Shot, Stream
 
 MAX_CHUNK_FRAMES = 64
 MAX_CHUNK_BYTES = 16 << 20
-CHUNK_WORK_S = 0.12  # long enough to hide the cost of a call, short enough for live streams
+FILE_CHUNK_S = 0.3  # work in a chunk: enough to hide the cost of the call
+LIVE_CHUNK_S = 0.08  # less where cameras have to wait behind it
 LIVE_DEADLINE_S = 0.04
 FILE_DEADLINE_S = 0.25
 MAX_WAITING_BYTES = 24 << 20
@@ -17,7 +18,7 @@ LIVE_WAITING_S = 0.5
 
 
 class ChunkSize:
-    """The number of frames that keep a detector busy for CHUNK_WORK_S."""
+    """The number of frames that make a chunk, from the measured cost of one."""
 
     def __init__(self) -> None:
         self._frame_s: float | None = None
@@ -26,10 +27,11 @@ class ChunkSize:
         latest_s = max(busy_s / frames, 1e-6)
         self._frame_s = 0.8 * (self._frame_s or latest_s) + 0.2 * latest_s
 
-    def frames(self) -> int:
+    def frames(self, *, cameras: bool) -> int:
         if self._frame_s is None:
             return 4
-        return max(1, min(MAX_CHUNK_FRAMES, int(CHUNK_WORK_S / self._frame_s)))
+        work_s = LIVE_CHUNK_S if cameras else FILE_CHUNK_S
+        return max(1, min(MAX_CHUNK_FRAMES, int(work_s / self._frame_s)))
 
 
 def has_room(stream: Stream, shot: Shot, chunk_frames: int) -> bool:

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tinywatch.model.arrays import Picture
+import numpy as np
+
+from tinywatch.model.arrays import Array, Picture
 from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.engine import Device, Engine, load_engine
 from tinywatch.model.saved import Model
@@ -26,6 +28,22 @@ class Answer:
     found: list[Detections]
     """In the order of the requests."""
     busy_s: float
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Travels as three arrays, as three for each picture would cost more than making them."""
+        rows = [(one.boxes_xyxy, one.scores, one.class_ids) for one in self.found]
+        columns = [np.concatenate(column) for column in zip(*rows, strict=True)]
+        counts = [(len(one.scores), one.cut) for one in self.found]
+        return _unpack, (columns, counts, self.busy_s)
+
+
+def _unpack(columns: list[Array], counts: list[tuple[int, int]], busy_s: float) -> Answer:
+    boxes, scores, class_ids = columns
+    found, start = [], 0
+    for count, cut in counts:
+        rows = slice(start, start := start + count)
+        found.append(Detections(boxes[rows], scores[rows], class_ids[rows], cut))
+    return Answer(found, busy_s)
 
 
 class Detector:

@@ -1,5 +1,6 @@
 """What subscribers receive. Readers ignore fields and types that they do not know."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Literal, TypeAlias
 from uuid import uuid4
@@ -61,3 +62,7 @@ class StreamEvent(BaseModel, frozen=True):
 
 
 Event: TypeAlias = DetectionsEvent | StreamEvent
+
+
+def json_lines(records: Iterable[BaseModel]) -> bytes:
+    return "".join(f"{record.model_dump_json()}\n" for record in records).encode()

@@ -48,15 +48,17 @@ class Scaler:
     """One for each stream: it keeps FFmpeg's tables from frame to frame."""
 
     def __init__(self) -> None:
-        self._reformatter = VideoReformatter()
+        self._resizer = VideoReformatter()
+        self._converter = VideoReformatter()
 
     def picture(self, frame: Frame, size: Size) -> Picture:
-        """Upright RGB at `size`, in one pass of the scaler."""
+        """Upright RGB at `size`."""
         width, height = frame.orientation.turn(size)
-        scaled = self._reformatter.reformat(
-            frame.raw, width, height, "rgb24", interpolation=Interpolation.AREA, threads=1
+        # FFmpeg's vector code covers these two steps, which take a third of the time of one pass.
+        scaled = self._resizer.reformat(
+            frame.raw, width, height, "yuv420p", interpolation=Interpolation.AREA, threads=1
         )
-        picture = scaled.to_ndarray()
+        picture = self._converter.reformat(scaled, format="rgb24", threads=1).to_ndarray()
         transpose, flip_x, flip_y = frame.orientation
         if transpose:
             picture = picture.swapaxes(0, 1)

@@ -5,6 +5,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Protocol
 from uuid import uuid4
@@ -84,31 +85,31 @@ class Job:
         return share_done(self.tasks, self._settings.frames)
 
     def __iter__(self) -> Iterator[Event]:
-        for task in self.tasks:
-            if task.failure:
-                yield StreamEvent(type=FAILED, stream=task.name, cause=task.failure)
+        return chain.from_iterable(self.batches())
+
+    def batches(self) -> Iterator[list[Event]]:
+        """The same events, as many at a time as have arrived."""
+        yield [_failed(task) for task in self.tasks if task.failure]
         if self._services:
             yield from self._run(self._services)
 
-    def _run(self, services: Services) -> Iterator[Event]:
+    def _run(self, services: Services) -> Iterator[list[Event]]:
         subscription = Subscription(services.store.redis, "now")
         # Cameras never end, so they must not queue behind files.
         self._pending = deque(sorted(self._pending, key=lambda task: not task.live))
         check_at_s = 0.0
         while self._pending or self._running:
-            yield from self._start_what_fits(services, subscription)
+            yield list(self._start_what_fits(services, subscription))
             events = subscription.read(CHECK_EVERY_S) if self._running else []
             if time.monotonic() >= check_at_s:
                 check_at_s = time.monotonic() + CHECK_EVERY_S
                 events += self._check(services.workers, idle=not events)
-            running_before = set(self._running)
-            for event in events:
-                if event.stream in self._running:
-                    self._account(event)
-                    yield event
+            events = [event for event in events if event.stream in self._running]
+            self._account(events)
+            yield events
             if services.sole_reader and events:
                 subscription.trim()
-            for name in running_before - self._running.keys():
+            for name in {event.stream for event in events} - self._running.keys():
                 subscription.drop(name)
 
     def _start_what_fits(self, services: Services, subscription: Subscription) -> Iterator[Event]:
@@ -127,7 +128,7 @@ class Job:
                 spec = self._spec(task)
             except _TaskError as error:
                 task.failure = str(error)
-                yield StreamEvent(type=FAILED, stream=task.name, cause=task.failure)
+                yield _failed(task)
                 continue
             self._note(task)
             subscription.follow(task.name, task.position.seq)
@@ -156,21 +157,22 @@ class Job:
             task.annotated,
         )
 
-    def _account(self, event: Event) -> None:
-        task, _ = self._running[event.stream]
-        if isinstance(event, DetectionsEvent):
-            if self._journal:
-                self._journal.write(event)
-            task.position = Position(event.seq + 1, event.frame + 1)
-            task.frames += 1
-            task.detections += len(event.detections)
-        elif event.type == FINISHED:
-            del self._running[task.name]
-            task.done = True
-            self._note(task)
-        elif event.type == FAILED:
-            del self._running[task.name]
-            task.failure = event.cause
+    def _account(self, events: list[Event]) -> None:
+        if self._journal:
+            self._journal.write([one for one in events if isinstance(one, DetectionsEvent)])
+        for event in events:
+            if event.stream not in self._running:  # it ended earlier in this batch
+                continue
+            task, _ = self._running[event.stream]
+            if isinstance(event, DetectionsEvent):
+                task.position = Position(event.seq + 1, event.frame + 1)
+                task.frames += 1
+                task.detections += len(event.detections)
+            elif event.type in (FINISHED, FAILED):
+                del self._running[task.name]
+                task.done = event.type == FINISHED
+                task.failure = None if task.done else event.cause
+                self._note(task)
 
     def _note(self, task: Task) -> None:
         if self._journal:
@@ -197,6 +199,10 @@ class Job:
                     cause = "its state in Redis was deleted, or another run took it over"
                     vanished.append(StreamEvent(type=FAILED, stream=name, cause=cause))
         return vanished
+
+
+def _failed(task: Task) -> StreamEvent:
+    return StreamEvent(type=FAILED, stream=task.name, cause=task.failure)
 
 
 class _TaskError(TinywatchError):

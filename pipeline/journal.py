@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeVar
@@ -11,7 +11,7 @@ from uuid import uuid4
 from pydantic import BaseModel, Field, ValidationError
 
 from tinywatch.model.errors import TinywatchError, UsageError
-from tinywatch.pipeline.events import DetectionsEvent
+from tinywatch.pipeline.events import DetectionsEvent, json_lines
 from tinywatch.pipeline.store import Position
 
 MAX_LINE_BYTES = 1 << 20
@@ -67,8 +67,8 @@ class Journal:
         with suppress(OSError):  # every line was flushed, or its failure has been reported
             self._files.close()
 
-    def write(self, event: DetectionsEvent) -> None:
-        self._append(self._events, event)
+    def write(self, events: Sequence[DetectionsEvent]) -> None:
+        self._append(self._events, *events)
 
     def note(self, entry: Entry) -> None:
         self._append(self._record, entry)
@@ -110,9 +110,9 @@ class Journal:
             except ValidationError:
                 raise UsageError(f"{file.name} is not as `detect --out` wrote it") from None
 
-    def _append(self, file: BinaryIO, line: BaseModel) -> None:
+    def _append(self, file: BinaryIO, *lines: BaseModel) -> None:
         with self._errors():
-            file.write(line.model_dump_json().encode() + b"\n")
+            file.write(json_lines(lines))
             file.flush()
 
     @contextmanager

@@ -33,6 +33,7 @@ class Queues:
         self._publishable = threading.Condition(self._lock)
         self._room: dict[Stream, threading.Condition] = {}
         self._chunk_size = batching.ChunkSize()
+        self._chunk_frames = self._chunk_size.frames(cameras=False)
         self._waiting = 0
 
     def add(self, stream: Stream) -> None:
@@ -53,7 +54,7 @@ class Queues:
         """When the stream has no room, a file waits and a live stream drops its oldest frame."""
         with self._lock:
             while not stream.ended.is_set():
-                if batching.has_room(stream, shot, self._chunk_size.frames()):
+                if batching.has_room(stream, shot, self._chunk_frames):
                     self._enqueue(stream, shot)
                     return
                 if not stream.live:
@@ -91,12 +92,13 @@ class Queues:
         """Waits until a chunk is full or due."""
         with self._lock:
             while True:
-                frames = self._chunk_size.frames()
-                wait_s = batching.next_departure_s(self._room, frames) - time.monotonic()
+                wait_s = (
+                    batching.next_departure_s(self._room, self._chunk_frames) - time.monotonic()
+                )
                 if wait_s <= 0:
                     break
                 self._chunk_due.wait(None if wait_s == math.inf else wait_s)
-            chunk = batching.choose(self._room, frames)
+            chunk = batching.choose(self._room, self._chunk_frames)
             for stream, _ in chunk:
                 stream.waiting.popleft()
             self._waiting -= len(chunk)
@@ -109,6 +111,8 @@ class Queues:
     def settle(self, chunk: Sequence[tuple[Stream, Shot]], answer: Answer) -> None:
         with self._lock:
             self._chunk_size.observe(len(chunk), answer.busy_s)
+            cameras = any(stream.live for stream in self._room)
+            self._chunk_frames = self._chunk_size.frames(cameras=cameras)
             for (_, shot), found in zip(chunk, answer.found, strict=True):
                 shot.found, shot.picture = found, NO_PICTURE
             self._publishable.notify()
@@ -134,7 +138,7 @@ class Queues:
         self._waiting += 1
         # Waking a sender for every frame would cost more than the queueing does.
         if len(stream.waiting) == 1 or batching.is_full(
-            self._waiting, self._waiting * shot.held_bytes, self._chunk_size.frames()
+            self._waiting, self._waiting * shot.held_bytes, self._chunk_frames
         ):
             self._chunk_due.notify()
 

@@ -52,7 +52,10 @@ def test_large_pictures_and_slow_models_get_small_chunks():
     fast, slow = batching.ChunkSize(), batching.ChunkSize()
     fast.observe(10, 0.001)
     slow.observe(1, 1.0)
-    assert (fast.frames(), slow.frames()) == (batching.MAX_CHUNK_FRAMES, 1)
+    assert fast.frames(cameras=True) == batching.MAX_CHUNK_FRAMES
+    assert slow.frames(cameras=False) == 1
+    fast.observe(10, 0.5)
+    assert fast.frames(cameras=True) < fast.frames(cameras=False)
 
 
 def test_a_live_stream_drops_its_oldest_frames_and_counts_them():

@@ -17,8 +17,7 @@ def out(tmp_path):
     path = tmp_path / "out.jsonl"
     with journal(path, resume=False) as first:
         first.note(Entry(stream="gate", source="a#1"))
-        for seq in range(3):
-            first.write(event(seq))
+        first.write([event(seq) for seq in range(3)])
     return path
 
 

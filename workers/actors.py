@@ -85,7 +85,8 @@ def start_actors(
             workers = _start_workers(stack, redis_url, detectors, streams, here)
             try:
                 loads = [detector.load.remote(model_digest) for detector in detectors]
-                engine = ray.get(loads, timeout=CALL_TIMEOUT_S)[0]
+                checks = [worker.status.remote() for worker in workers]
+                engine = ray.get(loads + checks, timeout=CALL_TIMEOUT_S)[0]
             except GetTimeoutError:
                 raise TinywatchError("the Ray cluster has no room for a detector") from None
             except RayError as error:

@@ -28,6 +28,17 @@ EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what binds to loopback
     "RAY_AUTH_MODE": "token",
 }
+EMBEDDED_SYSTEM = {
+    "enable_worker_prestart": False,  # one idle process for each core
+    # Bookkeeping for a dashboard that is not there.
+    "enable_metrics_collection": False,
+    "enable_timeline": False,
+    "event_stats": False,
+    "task_events_report_interval_ms": 0,
+    # With one node there is no placing to inform, and our queues bound the memory.
+    "raylet_report_resources_period_milliseconds": 1000,
+    "memory_monitor_refresh_ms": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -123,7 +134,7 @@ def _embedded(scratch: Path, object_store_bytes: int) -> Iterator[None]:
                     log_to_driver=False,
                     logging_level=logging.CRITICAL,
                     _temp_dir=str(scratch / "r"),  # not scratch itself: Ray opens it to everyone
-                    _system_config={"enable_worker_prestart": False},
+                    _system_config=EMBEDDED_SYSTEM,
                 )
             yield
         finally:
