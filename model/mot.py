@@ -3,7 +3,6 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,16 @@ from tinywatch.model.errors import UsageError
 from tinywatch.model.layout import Size
 
 COLUMNS = "frame, id, left, top, width, height"
-COLUMNS_WITH_CLASS = (8, 9)  # files of 2015 have ten columns, with a place in the world there
+REQUIRED = ("frame", "left", "top", "width", "height")
+HEADER_NAMES = {
+    "frame": "frame frameid framenumber frameno frameindex",
+    "left": "left bbleft bboxleft xmin x1 x",
+    "top": "top bbtop bboxtop ymin y1 y",
+    "width": "width bbwidth bboxwidth w",
+    "height": "height bbheight bboxheight h",
+    "flag": "flag conf confidence notignored consider active score",
+    "class": "class classid category categoryid",
+}
 MAX_LABELS_MB = 256
 MAX_FRAME = 2**31
 
@@ -78,34 +86,68 @@ def read_mot(path: Path) -> MotLabels:
 
 def parse_mot(text: str) -> MotLabels:
     rows = defaultdict(list)
-    for line_number, cells in _data_lines(text):
-        if len(cells) < 6:
-            raise UsageError(f"line {line_number} has {len(cells)} columns; it needs {COLUMNS}")
-        used = cells[: 8 if len(cells) in COLUMNS_WITH_CLASS else 7]
-        numbers = [_number(cell) for cell in used]
-        if bad := [cell for cell, number in zip(used, numbers, strict=True) if math.isnan(number)]:
-            raise UsageError(f"line {line_number} has {bad[0][:20]!r} where a number belongs")
-        frame, _, left, top, width, height, flag, class_number = [*numbers, 1, 1][:8]
-        if not (frame.is_integer() and 1 <= frame < MAX_FRAME):
-            raise UsageError(f"line {line_number} is for frame {cells[0]}; frames count from 1")
-        rows[int(frame) - 1].append(Row(left, top, width, height, int(class_number), flag == 0))
+    places: dict[str, int] = {}
+    for line_number, line in enumerate(text.splitlines(), 1):
+        cells = _cells(line)
+        if not cells:
+            continue
+        try:
+            if not rows and _is_heading(cells):
+                places = _places_by_header(cells) or places
+            elif not cells[0].startswith("#"):
+                places = places or _places_by_order(cells)
+                frame, row = _row(cells, places)
+                rows[frame].append(row)
+        except UsageError as error:
+            raise UsageError(f"line {line_number} {error}") from None
     if not rows:
         raise UsageError(f"it has no rows of {COLUMNS}")
     return MotLabels(dict(rows))
 
 
-def _data_lines(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Passes over empty rows, comments, and the titles and header above the data."""
-    in_data = False
-    for line_number, line in enumerate(text.splitlines(), 1):
-        cells = _cells(line)
-        if not cells or cells[0].startswith("#"):
-            continue
-        if not in_data and sum(not math.isnan(_number(cell)) for cell in cells) < 4:
-            _check_header(line_number, cells)
-            continue
-        in_data = True
-        yield line_number, cells
+def _row(cells: list[str], places: dict[str, int]) -> tuple[int, Row]:
+    if len(cells) <= max(places.values()):
+        raise UsageError(f"has {len(cells)} columns; it needs {max(places.values()) + 1}")
+    values = {name: _number(cells[place]) for name, place in places.items()}
+    for name, value in values.items():
+        if math.isnan(value) or (name in ("frame", "class") and not value.is_integer()):
+            raise UsageError(f"has {cells[places[name]][:20]!r} where the {name} belongs")
+    if not 1 <= values["frame"] < MAX_FRAME:
+        raise UsageError(f"is for frame {cells[places['frame']]}; frames count from 1")
+    left, top, width, height = (values[name] for name in REQUIRED[1:])
+    row = Row(left, top, width, height, int(values.get("class", 1)), values.get("flag") == 0)
+    return int(values["frame"]) - 1, row
+
+
+def _is_heading(cells: list[str]) -> bool:
+    words = sum(math.isnan(_number(cell)) for cell in cells)
+    return words > 0 and len(cells) - words < 4
+
+
+def _places_by_header(cells: list[str]) -> dict[str, int]:
+    """Empty for a title. A header that lacks a column is refused, as its numbers may be corners."""
+    names = [re.sub(r"[^a-z0-9]", "", cell.casefold()) for cell in cells]
+    places = {}
+    for column, spellings in HEADER_NAMES.items():
+        # By the order of the spellings: `x` means left only where no better name does.
+        found = (names.index(name) for name in spellings.split() if name in names)
+        if (place := next(found, None)) is not None:
+            places[column] = place
+    if len(places) < 3:
+        return {}
+    if missing := [column for column in REQUIRED if column not in places]:
+        raise UsageError(f"is a header with no column for {', '.join(missing)}")
+    return places
+
+
+def _places_by_order(cells: list[str]) -> dict[str, int]:
+    places = dict(zip(REQUIRED, (0, 2, 3, 4, 5), strict=True))
+    if len(cells) > 6:
+        places["flag"] = 6
+    # Files of 2015 have -1 or a place in the world where later ones have the class.
+    if len(cells) > 7 and (eighth := _number(cells[7])).is_integer() and eighth >= 0:
+        places["class"] = 7
+    return places
 
 
 def _cells(line: str) -> list[str]:
@@ -115,16 +157,6 @@ def _cells(line: str) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def _check_header(line_number: int, cells: list[str]) -> None:
-    """A header that shows other columns than MOT's means that the numbers would be misread."""
-    names = [cell.casefold() for cell in cells]
-    if len(names) < 6 or not any("frame" in name for name in names):
-        return
-    expected = ("frame", "", "left|x", "top|y", "width|w$", "height|h$")
-    if not all(re.search(pattern, name) for pattern, name in zip(expected, names, strict=False)):
-        raise UsageError(f"the header on line {line_number} does not start with {COLUMNS}")
 
 
 def _number(cell: str) -> float:

@@ -45,10 +45,10 @@ def test_labels_as_people_save_them_read_the_same(text, tmp_path):
     [
         ("", "no rows"),
         (CLEAN + "5,1,2,3\n", "line 4 has 4 columns"),
-        (CLEAN + "5,1,2,3,wide,5\n", "line 4 has 'wide'"),
-        (CLEAN + "5,1,2,3,nan,5\n", "line 4 has 'nan'"),
+        (CLEAN + "5,1,2,3,wide,5,1\n", "line 4 has 'wide'"),
+        (CLEAN + "5,1,2,3,nan,5,1\n", "line 4 has 'nan'"),
         ("0,1,2,3,4,5\n", "frames count from 1"),
-        ("frame,id,x1,y1,x2,y2\n" + CLEAN, "header on line 1"),
+        ("frame,id,x1,y1,x2,y2\n" + CLEAN, "line 1 is a header with no column for width, height"),
     ],
 )
 def test_a_broken_label_names_its_line(text, cause):
@@ -64,6 +64,14 @@ def test_any_text_is_read_or_refused(text):
         assert "line" in str(error)
     else:
         assert all(frame in labels.labelled_frames() for frame in labels.rows)
+
+
+def test_classes_are_read_by_place_or_by_the_headers_name():
+    expected = parse_mot("1,5,10,20,30,40,1,2,0.5\n")
+    assert expected.class_numbers() == [2]
+    assert parse_mot("1,5,10,20,30,40,1,2,0.5,a note\n") == expected
+    assert parse_mot("Class ID,x,y,w,h,Frame\n2,10,20,30,40,1\n") == expected
+    assert parse_mot("1,5,10,20,30,40,1,-4.1,-7.3,\n").class_numbers() == [1]
 
 
 def test_frames_between_sparse_labels_are_not_taken_for_empty():
