@@ -45,7 +45,7 @@ def draw(picture: Picture, event: DetectionsEvent) -> Picture:
     text_px = max(10, min(image.size) // 45)
     for detection in reversed(event.detections):  # the best ends up on top
         colour = COLOURS[zlib.crc32(detection.label.encode()) % len(COLOURS)]
-        pen.rectangle(detection.box, outline=colour, width=max(1, text_px // 6))
+        pen.rectangle(detection.box, outline=colour, width=max(2, text_px // 6))
         tag = _tag(f"{detection.label} {detection.score:.2f}", colour, text_px)
         left, top = round(detection.box[0]), round(detection.box[1])
         image.paste(tag, (max(0, min(left, image.width - tag.width)), max(0, top - tag.height)))

@@ -44,7 +44,7 @@ class Encoder:
             )
             self._container.metadata["comment"] = SIGNATURE
             # zerolatency has no B-frames and no look-ahead, which would hold 40 pictures.
-            options = {"preset": "veryfast", "tune": "zerolatency", "crf": "21"}
+            options = {"preset": "superfast", "tune": "zerolatency", "crf": "21"}
             self._stream = self._container.add_stream("libx264", 25, options)
             self._stream.time_base = self._stream.codec_context.time_base = TIME_BASE
             self._stream.width, self._stream.height = (side + side % 2 for side in size)
