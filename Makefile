@@ -41,7 +41,8 @@ bench: install
 accuracy: install
 	$(BIN)/python -m benchmarks.accuracy "$(SCENE)"
 
-# Installs nothing, for a GPU host that has PyTorch and pytest but neither Ray nor Redis.
+# Installs nothing, so that it also runs on a GPU host that has neither Ray nor Redis.
+GPU_PYTHON := $(or $(wildcard $(BIN)/python),$(PYTHON))
 gpu: build/links/tinywatch
-	PYTHONPATH=build/links $(PYTHON) -m pytest tests/gpu
-	PYTHONPATH=build/links $(PYTHON) -m benchmarks.gpu
+	PYTHONPATH=build/links $(GPU_PYTHON) -m pytest tests/gpu
+	PYTHONPATH=build/links $(GPU_PYTHON) -m benchmarks.gpu

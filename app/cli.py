@@ -2,6 +2,7 @@
 
 import logging
 import re
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -130,7 +131,7 @@ def train(
 
 @app.command()
 def demo(
-    folder: Annotated[Path, Argument(help="Where to leave the results.")] = Path("demo"),
+    folder: Annotated[Path, Option(help="Where to leave the results.")] = Path("demo"),
     video: Annotated[
         str | None, Option(metavar="SOURCE", help="Your own footage or camera.")
     ] = None,
@@ -159,6 +160,7 @@ def main() -> None:
     log = logging.getLogger("tinywatch")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()
     except (TinywatchError, OSError) as error:

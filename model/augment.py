@@ -11,9 +11,9 @@ MAX_LOG_ZOOM = 0.7  # half to twice the size: people come nearer than they did i
 MAX_LOG_STRETCH = 0.1
 MAX_SHIFT = 0.15
 MIN_VISIBLE = 0.5  # a box that is cut to less is neither an example nor background
-MAX_CONTRAST = 0.15
+MAX_CONTRAST = 0.3
 MAX_BRIGHTNESS = 0.12
-MAX_TINT = 0.05
+MAX_TINT = 0.15
 
 
 def augment(pictures: Tensor, boxes_xyxy: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -39,6 +39,8 @@ class CudaEngine:
         self._recordings: dict[int, _Recording] = {}
         # One recording's outputs are read before another runs, so they can share memory.
         self._pool = torch.cuda.graph_pool_handle()
+        # A GPU that this PyTorch cannot drive fails at its first kernel. Let that be now.
+        self.detect(list(self._pinned.numpy()[:1]), Query())
 
     def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
         found = []

@@ -1,5 +1,8 @@
 """The errors that users see. Their message is one line that names the cause."""
 
+import os
+import re
+
 
 class TinywatchError(Exception):
     """Something failed for a reason that the message gives. Commands exit with 1."""
@@ -7,3 +10,11 @@ class TinywatchError(Exception):
 
 class UsageError(TinywatchError):
     """The request itself is wrong, and nothing was done. Commands exit with 2."""
+
+
+def show_path(path: str | os.PathLike[str]) -> str:
+    """For a message. What is no file may be a camera's URL, mistyped or in the wrong place."""
+    text = os.fspath(path)
+    if ":" in text and not os.path.lexists(text):
+        text = re.sub(r"[?=&].*", "…", re.sub(r".*@", "…@", text, flags=re.S), flags=re.S)
+    return "".join(char if char.isprintable() else "?" for char in text)

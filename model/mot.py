@@ -85,7 +85,7 @@ def read_mot(path: Path) -> MotLabels:
 
 
 def parse_mot(text: str) -> MotLabels:
-    rows = defaultdict(list)
+    rows: dict[int, list[Row]] = defaultdict(list)
     places: dict[str, int] = {}
     for line_number, line in enumerate(text.splitlines(), 1):
         cells = _cells(line)

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from tinywatch.model.errors import UsageError
+from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.spec import ModelSpec
 
 FORMAT_VERSION = 1
@@ -86,4 +86,4 @@ class Model:
             return cls.from_bytes(Path(path).read_bytes())
         except (OSError, UsageError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
-            raise UsageError(f"cannot open the model {path}: {cause}") from None
+            raise UsageError(f"cannot open the model {show_path(path)}: {cause}") from None

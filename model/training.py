@@ -21,6 +21,18 @@ WARM_UP = 0.03
 MAX_GRADIENT_NORM = 10.0
 
 
+def choose_device(wanted: str) -> torch.device:
+    """For "auto", a GPU only if this PyTorch can really run a convolution on it."""
+    if wanted != "auto":
+        return torch.device(wanted)
+    try:
+        probe = torch.ones(1, 1, 1, 1, device="cuda")
+        torch.nn.functional.conv2d(probe, probe).item()
+    except (AssertionError, RuntimeError):
+        return torch.device("cpu")
+    return torch.device("cuda")
+
+
 def mixed_precision_pays(device: torch.device) -> bool:
     """Without bfloat16 in hardware it is emulated, several times slower than float32."""
     if device.type == "cuda":

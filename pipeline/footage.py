@@ -16,6 +16,7 @@ from tinywatch.pipeline.video import Video, VideoError
 
 HELD_OUT_SHARE = 0.1
 MIN_FRAMES = 10
+MIN_SHARE_INSIDE = 0.9
 MAX_PICTURE_BYTES = 768 << 20  # of a longer video, evenly spaced frames are taken
 DEFAULT_CLASS = "person"
 LABELS_PAST_THE_END = 2  # tools disagree on whether a video's last frame or two exist
@@ -50,8 +51,14 @@ def load_footage(
             picture = next(opened.frames()).size
         boxed = [frame for frame in labels.rows if frame in known]
         sizes = box_sizes(labels.truths(boxed, picture)) if boxed else np.empty((0, 2), np.float32)
-        if not len(sizes):
-            raise UsageError("no labelled box lies inside the chosen frames")
+        given = sum(not row.ignored for frame in boxed for row in labels.rows[frame])
+        if not given:
+            raise UsageError("the chosen frames have no labelled box")
+        if len(sizes) < given * MIN_SHARE_INSIDE:
+            raise UsageError(
+                f"{given - len(sizes)} of {given} boxes are empty or outside the video's"
+                f" {picture.width}×{picture.height} pixels: are the labels for another size?"
+            )
         size = input_size or choose_input_size(sizes, picture)
         every = -(-len(known) * size.width * size.height * 3 // MAX_PICTURE_BYTES)
         indices, pictures = _decode(source, known[::every], size)
@@ -98,6 +105,8 @@ def _decode(source: Source, wanted: range, size: Size) -> tuple[list[int], np.nd
                 indices.append(last)
             if last >= wanted[-1]:
                 break
+    if video.damaged:
+        raise VideoError("it is damaged, so its frames may no longer line up with the labels")
     if last + LABELS_PAST_THE_END < wanted[-1]:
         raise VideoError(f"it has {last + 1} frames, but the labels go on to {wanted[-1] + 1}")
     return indices, pictures[: len(indices)]

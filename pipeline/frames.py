@@ -8,6 +8,7 @@ import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from tinywatch.model.arrays import Picture
+from tinywatch.model.errors import TinywatchError
 from tinywatch.model.layout import Size
 
 
@@ -55,10 +56,13 @@ class Scaler:
         """Upright RGB at `size`."""
         width, height = frame.orientation.turn(size)
         # FFmpeg's vector code covers these two steps, which take a third of the time of one pass.
-        scaled = self._resizer.reformat(
-            frame.raw, width, height, "yuv420p", interpolation=Interpolation.AREA, threads=1
-        )
-        picture = self._converter.reformat(scaled, format="rgb24", threads=1).to_ndarray()
+        try:
+            scaled = self._resizer.reformat(
+                frame.raw, width, height, "yuv420p", interpolation=Interpolation.AREA, threads=1
+            )
+            picture = self._converter.reformat(scaled, format="rgb24", threads=1).to_ndarray()
+        except av.FFmpegError:
+            raise TinywatchError("FFmpeg cannot convert the video's colour space") from None
         transpose, flip_x, flip_y = frame.orientation
         if transpose:
             picture = picture.swapaxes(0, 1)

@@ -176,8 +176,12 @@ class Job:
 
     def _note(self, task: Task) -> None:
         if self._journal:
-            finished_at_seq = task.position.seq if task.done else None
-            entry = Entry(stream=task.name, source=task.key, finished_at_seq=finished_at_seq)
+            entry = Entry(
+                stream=task.name,
+                source=task.key,
+                size_bytes=task.size_bytes,
+                finished_at_seq=task.position.seq if task.done else None,
+            )
             self._journal.note(entry)
 
     def _check(self, workers: Sequence[Worker], *, idle: bool) -> list[StreamEvent]:

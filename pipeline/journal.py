@@ -30,6 +30,7 @@ class Header(BaseModel):
 class Entry(BaseModel):
     stream: str
     source: str
+    size_bytes: int = 0
     finished_at_seq: int | None = None
 
 

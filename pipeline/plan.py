@@ -1,5 +1,6 @@
 """What a detection job has to do: its streams, their names, and how far each has come."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,8 @@ from tinywatch.pipeline.encoder import is_ours
 from tinywatch.pipeline.journal import Journal
 from tinywatch.pipeline.sources import Source, expand, name_variants
 from tinywatch.pipeline.store import Position
+
+IDENTIFYING_BYTES = 64 << 10
 
 
 @dataclass(eq=False)
@@ -65,15 +68,29 @@ def list_tasks(given: Iterable[str | os.PathLike[str]], leave_out: Path | None) 
         for source in sources:
             if source != named and leave_out and _is_annotation(Path(source.location), leave_out):
                 continue
-            place = source.shown if source.is_url else ascii(os.path.realpath(source.location))
-            repeats[place] += 1
-            task = Task(source, f"{place}#{repeats[place]}", live=source.is_url)
             try:
-                task.size_bytes = 0 if source.is_url else Path(source.location).stat().st_size
+                identity, size_bytes = _identify(source)
             except OSError as error:
-                task.failure = error.strerror
-            tasks.append(task)
+                tasks.append(Task(source, "", failure=error.strerror))
+                continue
+            repeats[identity] += 1
+            key = f"{identity}#{repeats[identity]}"
+            tasks.append(Task(source, key, live=source.is_url, size_bytes=size_bytes))
     return tasks
+
+
+def _identify(source: Source) -> tuple[str, int]:
+    """An identity, and a size. A file stays itself when it moves or grows, not when replaced."""
+    if source.is_url:
+        # A slow hash, as a path or query can hold a password.
+        place = os.fsencode(source.location.partition("://")[2].rpartition("@")[2])
+        return hashlib.scrypt(place, salt=b"tinywatch", n=4096, r=8, p=1, dklen=8).hex(), 0
+    path = Path(source.location)
+    digest = hashlib.sha256(os.fsencode(path.name))
+    if size_bytes := path.stat().st_size:
+        with path.open("rb") as file:
+            digest.update(file.read(IDENTIFYING_BYTES))
+    return digest.hexdigest()[:32], size_bytes
 
 
 def name_tasks(tasks: Sequence[Task], journal: Journal | None) -> Names:
@@ -86,9 +103,9 @@ def name_tasks(tasks: Sequence[Task], journal: Journal | None) -> Names:
         entry = entries.get(task.key)
         task.name = entry.stream if entry else names.take(task.source.name)
         task.position = positions.get(task.name, Position())
-        if entry and entry.finished_at_seq == task.position.seq:
-            task.done, task.failure = True, None
-    if strays := positions.keys() - {task.name for task in tasks}:
+        if entry and entry.size_bytes == task.size_bytes:
+            task.done = entry.finished_at_seq == task.position.seq
+    if strays := positions.keys() - names.taken:
         raise UsageError(
             f"cannot resume: the file holds events of {min(strays)}, whose source is not given"
         )

@@ -3,12 +3,13 @@
 import random
 from datetime import UTC, datetime, timedelta
 
+from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.events import FAILED, FINISHED, OFFLINE, ONLINE
 from tinywatch.pipeline.frames import Scaler
 from tinywatch.pipeline.queues import Queues
 from tinywatch.pipeline.stream import Shot, Stream
 from tinywatch.pipeline.timing import Sampler
-from tinywatch.pipeline.video import Video, VideoError
+from tinywatch.pipeline.video import NotVideoError, RefusedError, Video, VideoError
 
 RECONNECT_S = (0.5, 4.0)
 
@@ -18,6 +19,7 @@ class Reader:
         self._stream = stream
         self._queues = queues
         self._scaler = Scaler()
+        self._has_worked = False
         self._offline_cause: str | None = None
         self._reconnect_s = RECONNECT_S[0]
 
@@ -29,15 +31,15 @@ class Reader:
             try:
                 with Video(stream.spec.source) as video:
                     self._read(video)
-            except VideoError as error:
-                if stream.live and not error.lasting:
+            except TinywatchError as error:
+                if stream.live and self._is_worth_retrying(error):
                     self._back_off(str(error))
                 else:
                     self._end(FAILED, str(error))
             except Exception as error:  # one stream's surprise must not leave a job waiting
                 self._end(FAILED, f"cannot read it: {type(error).__name__}")
             else:
-                cause = f"{video.damaged} damaged frames were left out" if video.damaged else None
+                cause = f"damaged frames left out: {video.damaged}" if video.damaged else None
                 self._end(FINISHED, cause)
 
     def _read(self, video: Video) -> None:
@@ -56,6 +58,7 @@ class Reader:
                 return
             if not online:
                 online, self._offline_cause, self._reconnect_s = True, None, RECONNECT_S[0]
+                self._has_worked = True
                 self._queues.announce(stream, stream.change(ONLINE))
             if wanted.stop is not None and frame.index >= wanted.stop:
                 return
@@ -73,6 +76,11 @@ class Reader:
                 self._queues.put(stream, shot)
         if decoded <= first:
             raise VideoError(f"it has {decoded} frames, so none from frame {first}")
+
+    def _is_worth_retrying(self, error: TinywatchError) -> bool:
+        if isinstance(error, NotVideoError):  # a wrong URL, or a camera that is starting again
+            return self._has_worked
+        return not isinstance(error, RefusedError)
 
     def _back_off(self, cause: str) -> None:
         if cause != self._offline_cause:

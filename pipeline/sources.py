@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
-from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.model.errors import TinywatchError, UsageError, show_path
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 MAX_NAME_LENGTH = 64
@@ -42,12 +42,8 @@ class Source:
         """Raises UsageError, without repeating it, for a URL that cannot be read."""
         text = os.fspath(given)
         if not (url := URL.fullmatch(text)):
-            path = Path(text)
-            shown = "".join(char if char.isprintable() else "?" for char in text)
-            # A camera's URL with a slip in its scheme lands here, password and all.
-            if not os.path.lexists(path):
-                shown = re.sub(r".*:.*@", "…@", shown)
-            return cls(str(path.absolute()), shown, mend_name(Path(shown).stem))
+            shown = show_path(text)
+            return cls(str(Path(text).absolute()), shown, mend_name(Path(shown).stem))
         scheme = url[1].lower()
         if scheme not in SCHEMES:
             raise UsageError(f"a URL starts with one of {', '.join(SCHEMES)}, not {scheme}")
@@ -64,22 +60,23 @@ class Source:
 
 
 def expand(given: str | os.PathLike[str]) -> list[Source]:
-    """The source itself, or a folder's video files in order, those of its subfolders too."""
+    """The source itself, or a folder's video files in order, those of its subfolders too.
+
+    A subfolder that cannot be read is listed as a source, to fail on its own.
+    """
     source = Source.parse(given)
     if source.is_url or not os.path.isdir(given):  # noqa: PTH112, as Path("") is a folder
         return [source]
-
-    def refuse(error: OSError) -> None:
-        raise TinywatchError(f"{error.filename}: {error.strerror}")
-
-    paths = []
-    for parent, folders, files in os.walk(given, onerror=refuse):
-        folders[:] = [folder for folder in folders if not folder.startswith(".")]
-        paths += [Path(parent, file) for file in files if not file.startswith(".")]
-    videos = sorted(path for path in paths if VIDEO_SUFFIXES.fullmatch(path.suffix))
-    if not videos:
+    paths: list[Path] = []
+    refusals: list[OSError] = []
+    for parent, folders, files in os.walk(given, onerror=refusals.append):
+        folders[:] = [name for name in folders if name[0] != "." and name != "lost+found"]
+        shown = (Path(parent, name) for name in files if name[0] != ".")
+        paths += [path for path in shown if VIDEO_SUFFIXES.fullmatch(path.suffix)]
+    paths += [Path(refusal.filename) for refusal in refusals]
+    if not paths:
         raise TinywatchError("the folder holds no video files")
-    return [Source.parse(path) for path in videos]
+    return [Source.parse(path) for path in sorted(paths)]
 
 
 def mend_name(text: str) -> str:

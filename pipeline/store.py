@@ -69,13 +69,16 @@ class Commit:
 
 def connect(url: str) -> Any:
     try:
-        return redis.Redis.from_url(
+        client = redis.Redis.from_url(
             url, socket_timeout=SOCKET_TIMEOUT_S, socket_connect_timeout=SOCKET_TIMEOUT_S
         )
-    except ValueError:
+        client.connection_pool.make_connection()  # opens nothing, but meets the URL's options
+    except (TypeError, ValueError):
         raise UsageError(
-            "a Redis URL looks like redis://:password@host:6379/0, its password percent-encoded"
+            "a Redis URL looks like redis://:password@host:6379/0, its password percent-encoded,"
+            " with only options that redis-py knows"
         ) from None
+    return client
 
 
 @contextmanager

@@ -23,6 +23,27 @@ class FrameClock:
         return seconds
 
 
+class FrameCounter:
+    """Numbers frames from 0. Where damage took some out of a steady video, it skips theirs."""
+
+    def __init__(self) -> None:
+        self.index = -1
+        self.skipped = 0
+        self._last_s = 0.0
+        self._steady = True
+
+    def count(self, seconds: float, *, damaged: bool) -> int:
+        steps = 1
+        if self.index > 0 and self._steady:
+            steps = max(1, round((seconds - self._last_s) * self.index / self._last_s))
+            if steps > 1 and not damaged:  # a pause in a sound video: its rate varies
+                self._steady, steps = False, 1
+        self.index += steps
+        self.skipped += steps - 1
+        self._last_s = seconds
+        return self.index
+
+
 class Sampler:
     """Takes the first frame of each 1/fps seconds, or every frame if fps is None."""
 

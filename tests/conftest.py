@@ -46,7 +46,7 @@ def street(tmp_path_factory):
     from tests.command import run
 
     parent = tmp_path_factory.mktemp("demo")
-    result = run("demo", parent, "--minutes", 1)
+    result = run("demo", "--folder", parent, "--minutes", 1)
     assert result.returncode == 0, result.stderr
     return parent / "1"
 

@@ -9,10 +9,12 @@ def pictures_of(path):
         return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
 
 
-def write_video(path, pictures, *, codec="libx264", pix_fmt="yuv420p", display=None, **options):
+def write_video(
+    path, pictures, *, codec="libx264", pix_fmt="yuv420p", display=None, rate=25, qp="0", **options
+):
     """`display` is the rotation, anticlockwise in degrees, and whether to mirror after it."""
     with av.open(str(path), "w", container_options=options) as container:
-        stream = container.add_stream(codec, 25, {"qp": "0", "preset": "veryfast", "g": "10"})
+        stream = container.add_stream(codec, rate, {"qp": qp, "preset": "veryfast", "g": "10"})
         stream.height, stream.width = pictures[0].shape[:2]
         stream.pix_fmt = pix_fmt
         if display:

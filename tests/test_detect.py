@@ -188,6 +188,7 @@ def test_options_choose_frames_classes_and_scores(street, model):
         (["--annotate", "north.mp4"], "is a source"),
         (["--annotate", "out.avi"], ".mp4"),
         (["--redis", "localhost"], "redis://"),
+        (["--redis", "redis://localhost?speed=1"], "options"),
     ],
 )
 def test_wrong_usage_is_one_line_and_loses_nothing(options, cause, street, model, tmp_path):
@@ -253,8 +254,11 @@ def test_a_file_over_http_is_read_whole_and_once(street, model, demo_events):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         base = f"http://127.0.0.1:{server.server_port}"
-        result = run("detect", f"{base}/south.mp4", f"{base}/no.mp4?key=secret", "--model", model)
+        urls = f"{base}/south.mp4", f"{base}/no.mp4?key=secret", f"{base}/"
+        result = run("detect", *urls, "--model", model)
         server.shutdown()
     assert content(map(json.loads, result.stdout.splitlines())) == content(demo_events["south"])
-    assert "404" in errors(result)[0]
+    assert len(errors(result)) == 2
+    assert "404" in result.stderr
+    assert "not a video" in result.stderr
     assert "secret" not in result.stderr

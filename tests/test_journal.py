@@ -5,6 +5,7 @@ import pytest
 from tests.test_store import event
 from tinywatch.model.errors import UsageError
 from tinywatch.pipeline.journal import Entry, Header, Journal
+from tinywatch.pipeline.plan import list_tasks, name_tasks
 from tinywatch.pipeline.store import Position
 
 
@@ -52,3 +53,32 @@ def test_some_other_file_is_left_as_it_is(content, tmp_path):
     with pytest.raises(UsageError, match="is not as"):
         journal(tmp_path / "other")
     assert (tmp_path / "other").read_bytes() == content
+
+
+def test_a_finished_source_is_known_when_moved_and_read_again_when_changed(tmp_path):
+    out, video = tmp_path / "out.jsonl", tmp_path / "gate.mp4"
+    url = "http://u:secret@nvr.example/1?key=secret"
+    video.write_bytes(b"a" * 100_000)
+
+    def plan(*sources):
+        with journal(out) as opened:
+            tasks = list_tasks(sources, None)
+            name_tasks(tasks, opened)
+            for task in (task for task in tasks if not opened.positions.get(task.name)):
+                opened.write([event(0, task.name)])
+                sizes = {"size_bytes": task.size_bytes, "finished_at_seq": 1}
+                opened.note(Entry(stream=task.name, source=task.key, **sizes))
+        return [(task.name, task.position.seq, task.done) for task in tasks]
+
+    plan(video, url)
+    (tmp_path / "moved").mkdir()
+    video = video.rename(tmp_path / "moved" / "gate.mp4")
+    assert plan(url, video) == [("nvr.example", 1, True), ("gate", 1, True)]
+    video.write_bytes(b"a" * 200_000)
+    assert plan(video) == [("gate", 1, False)]
+    video.write_bytes(b"b" * 100_000)
+    assert plan(video, url.replace("/1", "/2")) == [
+        ("gate-2", 0, False),
+        ("nvr.example-2", 0, False),
+    ]
+    assert b"secret" not in (tmp_path / ".out.jsonl.job").read_bytes()

@@ -104,3 +104,6 @@ def test_labels_that_do_not_fit_the_video_are_refused(clip, tmp_path):
     (tmp_path / "long.txt").write_text(labels.read_text() + "200,1,5,5,20,20,1,1,1\n")
     with pytest.raises(UsageError, match="it has 60 frames, but the labels go on to 200"):
         load_footage(video, tmp_path / "long.txt", classes=CLASSES)
+    (tmp_path / "large.txt").write_text("".join(f"{n},1,{n * 30},5,20,20\n" for n in range(1, 50)))
+    with pytest.raises(UsageError, match="28 of 49 boxes are empty or outside"):
+        load_footage(video, tmp_path / "large.txt")

@@ -113,8 +113,7 @@ def test_detect_leaves_no_process_and_no_files(ending, long, model):
         _, said = process.communicate()
     assert_gone(children)
     assert "Traceback" not in said
-    if ending in ("finish", "pipe"):
-        assert process.returncode == 0
+    assert process.returncode == {"finish": 0, "pipe": 0, signal.SIGKILL: -9}.get(ending, 130)
     if ending == signal.SIGKILL:
         assert scratch.exists()
         with scratch_folder():

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.model.saved import Model
 from tinywatch.pipeline.plan import Names
 from tinywatch.pipeline.sources import Source, expand, mend_name
 
@@ -31,8 +32,14 @@ def test_an_unclear_url_is_refused_without_being_repeated(url):
     assert "sec" not in str(refusal.value)
 
 
-def test_a_url_with_a_slip_in_its_scheme_hides_its_password():
-    assert "secret" not in repr(Source.parse("rtsp:/admin:secret@cam/main"))
+@pytest.mark.parametrize(
+    "url", ["rtsp:/admin:secret@cam/main", "cam:554/main?token=secret", "rtsp:/cam/pw=secret"]
+)
+def test_a_mistyped_or_misplaced_url_hides_its_password(url):
+    assert "secret" not in repr(Source.parse(url))
+    with pytest.raises(UsageError) as refusal:
+        Model.load(url)
+    assert "secret" not in str(refusal.value)
 
 
 @given(st.text(max_size=100))

@@ -14,7 +14,7 @@ from tinywatch.model.layout import Size
 from tinywatch.pipeline.encoder import Encoder, is_ours
 from tinywatch.pipeline.frames import Scaler
 from tinywatch.pipeline.sources import Source
-from tinywatch.pipeline.timing import FrameClock, Sampler
+from tinywatch.pipeline.timing import FrameClock, FrameCounter, Sampler
 from tinywatch.pipeline.video import Video, VideoError
 
 
@@ -52,6 +52,8 @@ CONTAINERS = [
     ("avi", {"codec": "mpeg4"}),
     ("flv", {}),
     ("ts", {}),
+    ("mpg", {"codec": "mpeg2video"}),
+    ("wmv", {"codec": "wmv2"}),
 ]
 
 
@@ -140,3 +142,28 @@ def test_sampling_gives_the_wanted_rate_or_every_frame(rate, fps):
     sampler = Sampler(fps)
     taken = sum(sampler.is_due(round(index / rate, 3)) for index in range(round(20 * rate)))
     assert abs(taken - 20 * min(rate, fps)) <= 1
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
+def test_frames_after_damage_keep_their_numbers(suffix, tmp_path):
+    path = write_video(tmp_path / f"hurt.{suffix}", numbered(200))
+    size = path.stat().st_size
+    with path.open("r+b") as file:
+        file.seek(size // 2)
+        file.write(bytes(size // 20))
+    with Video(Source.parse(path)) as video:
+        seen = {frame.index: Scaler().picture(frame, frame.size) for frame in video.frames()}
+    assert [number_of(seen[index]) for index in range(150, 200)] == [*range(150, 200)]
+    assert video.damaged == 200 - len(seen) > 0
+
+
+def test_a_pause_in_a_sound_video_skips_no_number():
+    counter = FrameCounter()
+    assert [counter.count(seconds, damaged=False) for seconds in (0, 1, 2, 9, 10)] == [*range(5)]
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("avi", "libx264"), ("flv", "flv")])
+def test_a_slow_video_keeps_its_times_and_is_whole(suffix, codec, tmp_path):
+    path = write_video(tmp_path / f"slow.{suffix}", numbered(20), codec=codec, rate=1, qp="20")
+    with Video(Source.parse(path)) as video:
+        assert [frame.pts_s for frame in video.frames()] == pytest.approx([*range(20)])

@@ -3,8 +3,10 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -69,11 +71,14 @@ def ray_cluster(address: str | None, scratch: Path, object_store_bytes: int) -> 
         import ray
 
         if not ray.is_initialized():
+            on_terminate = signal.getsignal(signal.SIGTERM)
             if address:
                 stack.callback(ray.shutdown)
                 _join(address)
             else:
                 stack.enter_context(_embedded(scratch, object_store_bytes))
+            if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_terminate)  # Ray's own prints a native stack
         try:
             yield
         except ray.exceptions.RayError as error:

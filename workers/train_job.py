@@ -13,7 +13,7 @@ from typing import Any
 
 import ray
 import ray.train
-from ray.train.v2.api.config import RunConfig, ScalingConfig
+from ray.train.v2.api.config import ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 
@@ -76,7 +76,7 @@ def run(
             resources_per_worker={"CPU": cpus},
             label_selector=room.selector,
         ),
-        run_config=RunConfig(name="train", storage_path=str(storage)),
+        run_config=ray.train.RunConfig(name="train", storage_path=str(storage)),
     )
     outcome = _in_background(trainer.fit)
     give_up_s: float | None = time.monotonic() + START_TIMEOUT_S
@@ -113,13 +113,12 @@ def _work(config: dict[str, Any]) -> None:
     import torch
 
     from tinywatch.model.export import package
-    from tinywatch.model.training import fit, mixed_precision_pays
+    from tinywatch.model.training import choose_device, fit, mixed_precision_pays
 
     recipe: Recipe = config["recipe"]
     footage: Footage = ray.get(config["footage"])
     torch.set_num_threads(config["cpus"])
-    usable_gpu = config["device"] == "auto" and torch.cuda.is_available()
-    device = torch.device("cuda" if usable_gpu or config["device"] == "cuda" else "cpu")
+    device = choose_device(config["device"])
     left_s = recipe.started_s + recipe.seconds - time.time() - PACKAGING_S
     reporter = _Reporter(config["steps"])
     network = fit(
