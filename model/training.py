@@ -16,7 +16,7 @@ from tinywatch.model.spec import ModelSpec
 
 BATCH_SIZE = {"cpu": 4, "cuda": 32}
 LEARNING_RATE = 3e-3
-WEIGHT_DECAY = 0.05
+WEIGHT_DECAY = 0.3
 WARM_UP = 0.03
 MAX_GRADIENT_NORM = 10.0
 

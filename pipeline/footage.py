@@ -10,9 +10,10 @@ from tinywatch.model.dataset import BACKGROUND, Dataset, box_sizes, choose_input
 from tinywatch.model.errors import UsageError
 from tinywatch.model.layout import Size
 from tinywatch.model.mot import MotLabels, read_mot
+from tinywatch.pipeline.container import VideoError
 from tinywatch.pipeline.frames import Scaler
 from tinywatch.pipeline.sources import Source
-from tinywatch.pipeline.video import Video, VideoError
+from tinywatch.pipeline.video import Video
 
 HELD_OUT_SHARE = 0.1
 MIN_FRAMES = 10

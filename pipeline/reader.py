@@ -4,12 +4,13 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from tinywatch.model.errors import TinywatchError
+from tinywatch.pipeline.container import NotVideoError, RefusedError, VideoError
 from tinywatch.pipeline.events import FAILED, FINISHED, OFFLINE, ONLINE
 from tinywatch.pipeline.frames import Scaler
 from tinywatch.pipeline.queues import Queues
 from tinywatch.pipeline.stream import Shot, Stream
 from tinywatch.pipeline.timing import Sampler
-from tinywatch.pipeline.video import NotVideoError, RefusedError, Video, VideoError
+from tinywatch.pipeline.video import Video
 
 RECONNECT_S = (0.5, 4.0)
 

@@ -11,11 +11,12 @@ from PIL import Image
 
 from tests.media import number_of, numbered, write_turned, write_video
 from tinywatch.model.layout import Size
+from tinywatch.pipeline.container import VideoError
 from tinywatch.pipeline.encoder import Encoder, is_ours
 from tinywatch.pipeline.frames import Scaler
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.timing import FrameClock, FrameCounter, Sampler
-from tinywatch.pipeline.video import Video, VideoError
+from tinywatch.pipeline.video import Video
 
 
 def read(path):

@@ -1,0 +1,92 @@
+"""Opening a source and finding its video, with errors that never hold the URL."""
+
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+
+from tinywatch.model.errors import TinywatchError
+from tinywatch.pipeline.sources import Source
+
+MAX_SIDE_PX = 16_384
+MAX_MEGAPIXELS = 70
+OPEN_TIMEOUT_S = 10.0
+READ_TIMEOUT_S = 8.0
+NOT_VIDEO = {"tty", "bin", "xbin", "adf", "idf", "image2", "concat"}  # text, stills, lists
+REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)
+
+
+class VideoError(TinywatchError):
+    """The message is the cause alone. It never holds the URL."""
+
+
+class NotVideoError(VideoError):
+    """The source answers, but with nothing that can be used."""
+
+
+class RefusedError(VideoError):
+    """Wrong credentials. Trying again would get us locked out."""
+
+
+def open_container(source: Source) -> InputContainer:
+    options = {"protocol_whitelist": "file"}
+    if source.is_url:
+        options = {
+            "protocol_whitelist": "http,https,rtsp,rtsps,rtp,tcp,tls,crypto",
+            "rtsp_transport": "tcp",
+            "allowed_media_types": "video",
+            "timeout": str(int(READ_TIMEOUT_S * 1e6)),
+            "analyzeduration": "500000",
+        }
+    try:
+        if not source.is_url and Path(source.location).stat().st_size == 0:
+            raise VideoError("the file is empty")
+        return av.open(
+            source.location,
+            container_options=options,
+            metadata_errors="replace",
+            timeout=(OPEN_TIMEOUT_S, READ_TIMEOUT_S) if source.is_url else None,
+        )
+    except REFUSALS:
+        raise RefusedError("it refused the user name or password") from None
+    except (av.FFmpegError, OSError) as error:
+        if source.scheme[:4] != "rtsp":
+            if isinstance(error, av.InvalidDataError | av.EOFError):
+                raise NotVideoError("not a video, or cut short before its index") from None
+            if isinstance(error, av.HTTPNotFoundError):
+                raise NotVideoError(cause_of(error)) from None
+        raise VideoError(cause_of(error)) from None
+
+
+def cause_of(error: av.FFmpegError | OSError) -> str:
+    """Only `strerror`: the error's full text holds the URL."""
+    return "it does not answer" if isinstance(error, av.ExitError) else str(error.strerror)
+
+
+def video_stream(container: InputContainer) -> av.VideoStream:
+    kind = container.format.name
+    # Motion JPEG is stills one after another, and only its name tells it from a photograph.
+    motion = kind == "jpeg_pipe" and not container.name.lower().endswith((".jpg", ".jpeg"))
+    if kind in NOT_VIDEO or (kind.endswith("_pipe") and not motion):
+        raise NotVideoError("not a video")
+    stream = container.streams.best("video")
+    if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:
+        raise NotVideoError("it has no video")
+    if not stream.codec_context:
+        raise NotVideoError("its video codec is not supported")
+    check_size(stream.width, stream.height)
+    return stream
+
+
+def check_size(width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE_PX or width * height > MAX_MEGAPIXELS * 1e6:
+        raise NotVideoError(
+            f"its pictures are {width}×{height}, past the limit of {MAX_SIDE_PX} pixels a side"
+            f" and {MAX_MEGAPIXELS} megapixels",
+        )
+
+
+def kind_of(container: InputContainer) -> str:
+    """FFmpeg's first name for the format: "mov" for MP4, "matroska" for WebM."""
+    return container.format.name.split(",")[0]
