@@ -1,10 +1,12 @@
 """A decoded frame, and its picture as a player shows it."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple, Self
 
 import av
 import numpy as np
+from av.filter import Graph
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from tinywatch.model.arrays import Picture
@@ -51,21 +53,35 @@ class Scaler:
     def __init__(self) -> None:
         self._resizer = VideoReformatter()
         self._converter = VideoReformatter()
+        self._turner = Graph()
+        self._turner_for: tuple[str, Orientation] | None = None
 
     def picture(self, frame: Frame, size: Size) -> Picture:
         """Upright RGB at `size`."""
-        width, height = frame.orientation.turn(size)
-        # FFmpeg's vector code covers these two steps, which take a third of the time of one pass.
         try:
+            # Turning comes first: scaling colour is not symmetric, and would move the boxes.
+            upright = self._turn(frame) if any(frame.orientation) else frame.raw
+            # FFmpeg has vector code for these two steps, which take a third of one pass's time.
             scaled = self._resizer.reformat(
-                frame.raw, width, height, "yuv420p", interpolation=Interpolation.AREA, threads=1
+                upright, *size, "yuv420p", interpolation=Interpolation.AREA, threads=1
             )
             picture = self._converter.reformat(scaled, format="rgb24", threads=1).to_ndarray()
         except av.FFmpegError:
             raise TinywatchError("FFmpeg cannot convert the video's colour space") from None
-        transpose, flip_x, flip_y = frame.orientation
-        if transpose:
-            picture = picture.swapaxes(0, 1)
-        return np.ascontiguousarray(
-            picture[:: -1 if flip_y else 1, :: -1 if flip_x else 1], np.uint8
+        return np.ascontiguousarray(picture, np.uint8)
+
+    def _turn(self, frame: Frame) -> av.VideoFrame:
+        raw = frame.raw
+        settings = (
+            f"video_size={raw.width}x{raw.height}:pix_fmt={raw.format.name}:time_base=1/1"
+            f":colorspace={int(raw.colorspace)}:range={int(raw.color_range)}"
         )
+        if self._turner_for != (settings, frame.orientation):
+            self._turner_for = settings, frame.orientation
+            self._turner = graph = Graph()
+            graph.threads = 1
+            names = compress(("transpose", "hflip", "vflip"), frame.orientation)
+            steps = [graph.add("buffer", settings), *map(graph.add, names), graph.add("buffersink")]
+            graph.link_nodes(*steps).configure()
+        self._turner.vpush(raw)
+        return self._turner.vpull()

@@ -16,7 +16,6 @@ from tests.command import by_stream, content, run, started, wait_until
 from tests.media import pictures_of, repeat, write_turned, write_video
 from tests.programs import redis_cli
 from tinywatch.app.demo import CAMERA_FRAMES, CAMERAS
-from tinywatch.model.boxes import iou
 from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.engine import load_engine
 from tinywatch.model.layout import Size
@@ -133,16 +132,9 @@ def test_turned_and_mirrored_copies_give_the_originals_boxes(street, model, tmp_
     streams = by_stream(run("detect", tmp_path, "--model", model, "--min-score", 0.2).stdout)
     original = streams.pop("0-False")
     assert len(streams) == 7
+    assert sum(len(event["detections"]) for event in original) > 20
     for events in streams.values():
-        overlaps = [
-            iou(np.array(one["box"]), boxes(event)).max()
-            for event, expected in zip(events, original, strict=True)
-            for one in expected["detections"]
-            if one["score"] > 0.6
-        ]
-        assert len(overlaps) > 20
-        assert min(overlaps) > 0.6
-        assert np.median(overlaps) > 0.97
+        assert content(events) == content(original)
 
 
 def test_bad_sources_get_a_line_each_and_the_others_finish(street, model, tmp_path):

@@ -172,10 +172,12 @@ def test_the_python_call_runs_twice_in_a_program_that_imported_ray_first(street,
     script = f"""
 import os, ray
 from tinywatch.workers import detect
-before = dict(os.environ)
+before, folders = dict(os.environ), []
 for _ in range(2):
     with detect({str(street / "north.mp4")!r}, model={str(model)!r}, frames=slice(0, 3)) as job:
         print(*(event.type for event in job), ray.nodes()[0]["NodeManagerAddress"])
+        folders.append(ray.nodes()[0]["RayletSocketName"].partition("/r/")[0])
+assert not any(map(os.path.exists, folders)), folders
 assert all(os.environ.get(name) == before.get(name) for name in ("HOME", "RAY_AUTH_TOKEN"))
 """
     printed = subprocess.check_output([*isolated, sys.executable, "-c", script], text=True)
@@ -222,7 +224,9 @@ def test_both_commands_use_a_given_ray_cluster(street, tmp_path):
             assert process.wait() == 0
         wrong = env | {"RAY_AUTH_TOKEN": "wrong"}
         refused = run("detect", video, "--model", out, "--ray", address, env=wrong)
-        assert (refused.returncode, refused.stderr.count("\n")) == (1, 1), refused.stderr
+        assert refused.returncode == 1
+        # Ray's C++ core writes a line of its own first, whatever its log level.
+        assert re.match(r"error: cannot join Ray .* token", refused.stderr.splitlines()[-1])
 
 
 def test_an_absent_ray_or_redis_is_one_line(street, model):

@@ -40,9 +40,10 @@ def test_every_orientation_comes_out_upright(degrees, mirrored, tmp_path):
 
 
 @pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuvj420p", "yuv444p", "yuv420p10le"])
-def test_colours_are_the_same_in_every_range_and_depth(pix_fmt, tmp_path):
+@pytest.mark.parametrize("turn", [None, (90, True)])
+def test_colours_are_the_same_in_every_range_and_depth(turn, pix_fmt, tmp_path):
     flat = np.full((32, 32, 3), (230, 120, 20), np.uint8)
-    (picture,), _ = read(write_video(tmp_path / "flat.mp4", [flat], pix_fmt=pix_fmt))
+    (picture,), _ = read(write_video(tmp_path / "flat.mp4", [flat], pix_fmt=pix_fmt, display=turn))
     assert np.abs(picture.astype(int) - flat).max() <= 4
 
 

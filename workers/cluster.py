@@ -25,7 +25,6 @@ QUIET = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
 }
-JOINING = {"RAY_BACKEND_LOG_LEVEL": "error"}  # or its C++ core repeats our errors on stderr
 EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what binds to loopback
     "RAY_AUTH_MODE": "token",
@@ -67,7 +66,7 @@ def check_device(device: str) -> None:
 def ray_cluster(address: str | None, scratch: Path, object_store_bytes: int) -> Iterator[None]:
     """Connects to Ray for the block. A connection that the program already has is used as it is."""
     with ExitStack() as stack:
-        stack.enter_context(_environment(QUIET | (JOINING if address else {})))
+        stack.enter_context(_environment(QUIET))
         import ray
 
         if not ray.is_initialized():
@@ -139,7 +138,7 @@ def _embedded(scratch: Path, object_store_bytes: int) -> Iterator[None]:
                     log_to_driver=False,
                     logging_level=logging.CRITICAL,
                     _temp_dir=str(scratch / "r"),  # not scratch itself: Ray opens it to everyone
-                    _system_config=EMBEDDED_SYSTEM,
+                    _system_config=dict(EMBEDDED_SYSTEM),  # Ray adds this run's paths to it
                 )
             yield
         finally:
