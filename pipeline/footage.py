@@ -51,10 +51,10 @@ def load_footage(
         with Video(source) as opened:
             picture = next(opened.frames()).size
         boxed = [frame for frame in labels.rows if frame in known]
-        sizes = box_sizes(labels.truths(boxed, picture)) if boxed else np.empty((0, 2), np.float32)
         given = sum(not row.ignored for frame in boxed for row in labels.rows[frame])
         if not given:
             raise UsageError("the chosen frames have no labelled box")
+        sizes = box_sizes(labels.truths(boxed, picture))
         if len(sizes) < given * MIN_SHARE_INSIDE:
             raise UsageError(
                 f"{given - len(sizes)} of {given} boxes are empty or outside the video's"

@@ -30,9 +30,6 @@ class Orientation(NamedTuple):
         a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
         return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
 
-    def turn(self, size: Size) -> Size:
-        return Size(size.height, size.width) if self.transpose else size
-
 
 @dataclass(frozen=True, slots=True)
 class Frame:
@@ -44,7 +41,8 @@ class Frame:
     @property
     def size(self) -> Size:
         """Of the upright picture."""
-        return self.orientation.turn(Size(self.raw.width, self.raw.height))
+        width, height = self.raw.width, self.raw.height
+        return Size(height, width) if self.orientation.transpose else Size(width, height)
 
 
 class Scaler:

@@ -4,19 +4,18 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 from typing import Protocol
 from uuid import uuid4
 
-from tinywatch.model.decoding import Query
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.events import FAILED, FINISHED, DetectionsEvent, Event, StreamEvent
 from tinywatch.pipeline.journal import Entry, Journal
 from tinywatch.pipeline.plan import Names, Task, annotation_path, share_done
+from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim, Position, Store
-from tinywatch.pipeline.stream import StreamModel, StreamSpec
+from tinywatch.pipeline.stream import Settings
 from tinywatch.pipeline.subscription import Subscription
 from tinywatch.pipeline.worker import WorkerStatus
 
@@ -31,19 +30,8 @@ VANISHED_CHECKS = 6
 class Worker(Protocol):
     """A StreamWorker, or a handle to one in another process."""
 
-    def add(self, spec: StreamSpec, claim: Claim) -> None: ...
+    def add(self, source: Source, settings: Settings, claim: Claim) -> None: ...
     def status(self) -> WorkerStatus: ...
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What all of a job's streams have in common."""
-
-    model: StreamModel
-    query: Query
-    fps: float | None
-    frames: slice | None
-    annotate: Path | None
 
 
 @dataclass(frozen=True)
@@ -125,14 +113,15 @@ class Job:
             self._pending.popleft()
             try:
                 claim = self._claim(services.store, task)
-                spec = self._spec(task)
             except _TaskError as error:
                 task.failure = str(error)
                 yield _failed(task)
                 continue
+            if self._settings.annotate:
+                task.annotated = annotation_path(self._settings.annotate, task, self.tasks)
             self._note(task)
             subscription.follow(task.name, task.position.seq)
-            worker.add(spec, claim)
+            worker.add(task.source, replace(self._settings, annotate=task.annotated), claim)
             self._running[task.name] = task, worker
 
     def _claim(self, store: Store, task: Task) -> Claim:
@@ -143,20 +132,6 @@ class Job:
             task.name = self._names.take(task.source.name)
         return claim
 
-    def _spec(self, task: Task) -> StreamSpec:
-        settings = self._settings
-        if settings.annotate:
-            stream = task.name if len(self.tasks) > 1 else None
-            task.annotated = annotation_path(settings.annotate, stream)
-        return StreamSpec(
-            task.source,
-            settings.model,
-            settings.query,
-            settings.fps,
-            settings.frames,
-            task.annotated,
-        )
-
     def _account(self, events: list[Event]) -> None:
         if self._journal:
             self._journal.write([one for one in events if isinstance(one, DetectionsEvent)])
@@ -165,7 +140,7 @@ class Job:
                 continue
             task, _ = self._running[event.stream]
             if isinstance(event, DetectionsEvent):
-                task.position = Position(event.seq + 1, event.frame + 1)
+                task.position = Position.after(event)
                 task.frames += 1
                 task.detections += len(event.detections)
             elif event.type in (FINISHED, FAILED):

@@ -81,7 +81,7 @@ class Journal:
         for event in self._lines(self._events, DetectionsEvent):
             if event.seq != self.positions.get(event.stream, Position()).seq:
                 raise UsageError(f"{self._path} lacks or repeats events of {event.stream}")
-            self.positions[event.stream] = Position(event.seq + 1, event.frame + 1)
+            self.positions[event.stream] = Position.after(event)
             models.add(event.model)
         return models
 

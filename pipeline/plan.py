@@ -112,9 +112,9 @@ def name_tasks(tasks: Sequence[Task], journal: Journal | None) -> Names:
     return names
 
 
-def annotation_path(annotate: Path, stream: str | None) -> Path:
+def annotation_path(annotate: Path, task: Task, tasks: Sequence[Task]) -> Path:
     """`annotate` itself for a job of one stream, else `OUT-STREAM.mp4`. Refuses to lose footage."""
-    path = annotate.with_stem(f"{annotate.stem}-{stream}") if stream else annotate
+    path = annotate.with_stem(f"{annotate.stem}-{task.name}") if len(tasks) > 1 else annotate
     if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_ours(path))):
         raise UsageError(f"--annotate would replace {path}, which tinywatch did not write")
     return path.absolute()

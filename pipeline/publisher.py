@@ -44,7 +44,7 @@ class Publisher:
         """The stream's commit, and whether it is its last."""
         stream, last = ready.stream, ready.last
         if stream not in self._ledgers:
-            annotator = Annotator(stream.spec.annotate) if stream.spec.annotate else None
+            annotator = Annotator(stream.settings.annotate) if stream.settings.annotate else None
             self._ledgers[stream] = _Ledger(stream.claim.position, annotator)
         ledger = self._ledgers[stream]
         events: list[Event] = []
@@ -52,7 +52,7 @@ class Publisher:
         for item in ready.items:
             if isinstance(item, Shot):
                 events.append(event := to_event(stream, item, ledger.position.seq))
-                ledger.position = Position(event.seq + 1, event.frame + 1)
+                ledger.position = Position.after(event)
                 if item.original:
                     originals.append((item.original, event))
             else:
@@ -89,7 +89,7 @@ class Publisher:
 
 
 def to_event(stream: Stream, shot: Shot, seq: int) -> DetectionsEvent:
-    found, model = shot.found, stream.spec.model
+    found, model = shot.found, stream.settings.model
     assert found is not None
     boxes = (found.boxes_xyxy * np.array([*shot.size, *shot.size])).round(1).tolist()
     columns = found.class_ids.tolist(), found.scores.tolist(), boxes

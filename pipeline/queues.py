@@ -70,11 +70,7 @@ class Queues:
         """Queues a change of state behind the frames so far."""
         with self._lock:
             if not stream.ended.is_set():
-                stream.unpublished.append(change)
-                if last:
-                    stream.ended.set()
-                    self._room[stream].notify()
-                self._publishable.notify()
+                self._append_change(stream, change, last=last)
 
     def abort(self, stream: Stream, change: StreamEvent) -> None:
         """Ends a stream before its first frame that has no answer yet."""
@@ -83,10 +79,7 @@ class Queues:
             if stream.ended.is_set() and ready == len(stream.unpublished):
                 return
             self._discard(stream, len(stream.unpublished) - ready)
-            stream.unpublished.append(change)
-            stream.ended.set()
-            self._room[stream].notify()
-            self._publishable.notify()
+            self._append_change(stream, change, last=True)
 
     def take_chunk(self) -> list[tuple[Stream, Shot]]:
         """Waits until a chunk is full or due."""
@@ -141,6 +134,13 @@ class Queues:
             self._waiting, self._waiting * shot.held_bytes, self._chunk_frames
         ):
             self._chunk_due.notify()
+
+    def _append_change(self, stream: Stream, change: StreamEvent, *, last: bool) -> None:
+        stream.unpublished.append(change)
+        if last:
+            stream.ended.set()
+            self._room[stream].notify()
+        self._publishable.notify()
 
     def _discard(self, stream: Stream, newest: int) -> None:
         for _ in range(newest):

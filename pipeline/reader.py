@@ -27,10 +27,10 @@ class Reader:
     def run(self) -> None:
         """Reads a file to its end, and a camera again and again, until the stream has ended."""
         stream = self._stream
-        stream.live = stream.spec.source.is_url
+        stream.live = stream.source.is_url
         while not stream.ended.is_set():
             try:
-                with Video(stream.spec.source) as video:
+                with Video(stream.source) as video:
                     self._read(video)
             except TinywatchError as error:
                 if stream.live and self._is_worth_retrying(error):
@@ -44,9 +44,9 @@ class Reader:
                 self._end(FINISHED, cause)
 
     def _read(self, video: Video) -> None:
-        stream, spec = self._stream, self._stream.spec
+        stream, settings = self._stream, self._stream.settings
         stream.live, stream.expected_frames = video.live, video.expected_frames
-        wanted = spec.frames if spec.frames and not video.live else slice(None)
+        wanted = settings.frames if settings.frames and not video.live else slice(None)
         first = wanted.start or 0
         resume_at = 0 if video.live else stream.claim.position.frame
         sampler = Sampler(stream.fps)
@@ -71,8 +71,8 @@ class Reader:
                     size=frame.size,
                     time=datetime.now(UTC),
                     recorded_at=began and began + timedelta(seconds=frame.pts_s),
-                    picture=self._scaler.picture(frame, spec.model.input_size),
-                    original=frame if spec.annotate else None,
+                    picture=self._scaler.picture(frame, settings.model.input_size),
+                    original=frame if settings.annotate else None,
                 )
                 self._queues.put(stream, shot)
         if decoded <= first:

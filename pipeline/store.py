@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import redis
 
@@ -46,6 +46,10 @@ class Position(NamedTuple):
 
     seq: int = 0
     frame: int = 0
+
+    @classmethod
+    def after(cls, event: DetectionsEvent) -> Self:
+        return cls(event.seq + 1, event.frame + 1)
 
 
 @dataclass(frozen=True)

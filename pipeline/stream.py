@@ -28,8 +28,9 @@ class StreamModel:
 
 
 @dataclass(frozen=True)
-class StreamSpec:
-    source: Source
+class Settings:
+    """What is wanted of a stream, whatever its source."""
+
     model: StreamModel
     query: Query
     fps: float | None = None
@@ -63,7 +64,8 @@ class Shot:
 
 @dataclass(eq=False)
 class Stream:
-    spec: StreamSpec
+    source: Source
+    settings: Settings
     claim: Claim
     live: bool = False
     expected_frames: int | None = None
@@ -78,7 +80,7 @@ class Stream:
 
     @property
     def fps(self) -> float | None:
-        return self.spec.fps or (LIVE_FPS if self.live else None)
+        return self.settings.fps or (LIVE_FPS if self.live else None)
 
     def change(self, kind: str, cause: str | None = None) -> StreamEvent:
         return StreamEvent(type=kind, stream=self.claim.stream, cause=cause)

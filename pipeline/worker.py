@@ -12,8 +12,9 @@ from tinywatch.pipeline.events import FAILED, OFFLINE
 from tinywatch.pipeline.publisher import Publisher
 from tinywatch.pipeline.queues import Queues
 from tinywatch.pipeline.reader import Reader
+from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim, Store
-from tinywatch.pipeline.stream import Stream, StreamSpec, StreamStatus
+from tinywatch.pipeline.stream import Settings, Stream, StreamStatus
 
 Send: TypeAlias = Callable[[list[Request]], Answer]
 """Has a detector answer a chunk, or raises TinywatchError."""
@@ -37,8 +38,8 @@ class StreamWorker:
         self._threads = [_start(self._publisher.run)]
         self._threads += [_start(self._send_chunks, send) for send in lanes]
 
-    def add(self, spec: StreamSpec, claim: Claim) -> None:
-        stream = Stream(spec, claim)
+    def add(self, source: Source, settings: Settings, claim: Claim) -> None:
+        stream = Stream(source, settings, claim)
         self._queues.add(stream)
         _start(Reader(stream, self._queues).run)
 
@@ -63,7 +64,8 @@ class StreamWorker:
         while True:
             chunk = self._queues.take_chunk()
             requests = [
-                Request(s.spec.model.digest, s.spec.query, shot.picture) for s, shot in chunk
+                Request(s.settings.model.digest, s.settings.query, shot.picture)
+                for s, shot in chunk
             ]
             try:
                 self._queues.settle(chunk, send(requests))

@@ -12,7 +12,7 @@ from tinywatch.pipeline.detector import Answer
 from tinywatch.pipeline.queues import Queues
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim, Position
-from tinywatch.pipeline.stream import Shot, Stream, StreamSpec
+from tinywatch.pipeline.stream import Settings, Shot, Stream
 
 
 def shot(frame, queued_s=0.0, side=4):
@@ -21,8 +21,9 @@ def shot(frame, queued_s=0.0, side=4):
 
 
 def stream(live, count=0, queued_s=0.0, side=4):
-    spec = StreamSpec(Source.parse("a.mp4"), None, Query())
-    made = Stream(spec, Claim("a", "owner", Position()), live=live)
+    made = Stream(
+        Source.parse("a.mp4"), Settings(None, Query()), Claim("a", "owner", Position()), live=live
+    )
     made.waiting.extend(shot(frame, queued_s, side) for frame in range(count))
     return made
 

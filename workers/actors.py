@@ -14,8 +14,9 @@ from ray.exceptions import GetTimeoutError, RayActorError, RayError
 from tinywatch.model.engine import Device
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.detector import Answer, Detector, Request
+from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim, Store
-from tinywatch.pipeline.stream import StreamSpec
+from tinywatch.pipeline.stream import Settings
 from tinywatch.pipeline.worker import STOP_TIMEOUT_S, StreamWorker, WorkerStatus
 from tinywatch.workers.cluster import Room, explain
 
@@ -56,8 +57,8 @@ class RemoteWorker:
     def __init__(self, actor: Any) -> None:
         self._actor = actor
 
-    def add(self, spec: StreamSpec, claim: Claim) -> None:
-        self._call(self._actor.add.remote(spec, claim))
+    def add(self, source: Source, settings: Settings, claim: Claim) -> None:
+        self._call(self._actor.add.remote(source, settings, claim))
 
     def status(self) -> WorkerStatus:
         status: WorkerStatus = self._call(self._actor.status.remote())

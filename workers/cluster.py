@@ -16,7 +16,6 @@ from urllib.parse import urlsplit
 from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.workers.reaper import reaper
 
-DEVICES = ("auto", "cpu", "cuda")
 JOIN_TIMEOUT_S = 5
 
 QUIET = {
@@ -55,11 +54,6 @@ class Room:
         if device == "cuda" and not self.gpus:
             raise UsageError("--device cuda needs a free GPU, and Ray finds none")
         return device != "cpu" and self.gpus > 0
-
-
-def check_device(device: str) -> None:
-    if device not in DEVICES:
-        raise UsageError(f"--device is one of {', '.join(DEVICES)}, not {device!r}")
 
 
 @contextmanager

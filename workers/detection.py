@@ -12,15 +12,15 @@ from tinywatch.model.decoding import Query
 from tinywatch.model.errors import UsageError
 from tinywatch.model.saved import Model
 from tinywatch.pipeline.embedded_redis import embedded_redis
-from tinywatch.pipeline.job import Job, Services, Settings
+from tinywatch.pipeline.job import Job, Services
 from tinywatch.pipeline.journal import Header, Journal
 from tinywatch.pipeline.plan import Task, annotation_path, list_tasks, name_tasks
 from tinywatch.pipeline.scratch import scratch_folder
 from tinywatch.pipeline.sources import mend_name
 from tinywatch.pipeline.store import Store, model_digest
-from tinywatch.pipeline.stream import StreamModel
-from tinywatch.workers.cluster import check_device, ray_cluster, room
-from tinywatch.workers.options import check_frames, check_writable
+from tinywatch.pipeline.stream import Settings, StreamModel
+from tinywatch.workers.cluster import ray_cluster, room
+from tinywatch.workers.options import check_device, check_frames, check_writable
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -123,7 +123,7 @@ def _check(
 def _check_annotations(annotate: Path, tasks: Sequence[Task]) -> None:
     inputs = {Path(task.source.location).resolve() for task in tasks if task.size_bytes}
     for task in tasks:
-        path = annotation_path(annotate, task.name if len(tasks) > 1 else None)
+        path = annotation_path(annotate, task, tasks)
         if path.resolve() in inputs:
             raise UsageError(f"--annotate would replace {path}, which is a source")
 

@@ -5,6 +5,13 @@ from pathlib import Path
 
 from tinywatch.model.errors import UsageError
 
+DEVICES = ("auto", "cpu", "cuda")
+
+
+def check_device(device: str) -> None:
+    if device not in DEVICES:
+        raise UsageError(f"--device is one of {', '.join(DEVICES)}, not {device!r}")
+
 
 def check_frames(frames: slice | None) -> None:
     if frames is None:

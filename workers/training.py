@@ -15,8 +15,8 @@ from tinywatch.model.saved import Model
 from tinywatch.model.spec import ModelSpec
 from tinywatch.pipeline.footage import load_footage
 from tinywatch.pipeline.scratch import scratch_folder
-from tinywatch.workers.cluster import check_device, ray_cluster, room
-from tinywatch.workers.options import check_frames, check_writable
+from tinywatch.workers.cluster import ray_cluster, room
+from tinywatch.workers.options import check_device, check_frames, check_writable
 
 DEFAULT_MINUTES = 4.0
 ANCHORS = ("fitted", "textbook")
