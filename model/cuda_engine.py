@@ -1,8 +1,9 @@
-"""The CUDA engine: half precision, channels-last, CUDA graphs, and boxes made on the device."""
+"""The CUDA engine: half precision, channels-last, CUDA graphs, and anchors sifted on the device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,9 +19,10 @@ WARM_UP_RUNS = 3
 
 @dataclass(frozen=True)
 class _Recording:
-    """A graph for one batch size, and the tensors that it writes."""
+    """A graph for one batch size, and the tensors that it reads and writes."""
 
     graph: torch.cuda.CUDAGraph
+    pictures: Tensor
     logits: Tensor
     offsets: Tensor
 
@@ -34,13 +36,12 @@ class CudaEngine:
         self._network.to("cuda", torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._anchors = torch.from_numpy(model.spec.anchors_cxcywh()).cuda()
         width, height = model.spec.input_size
-        self._pinned = torch.zeros(MAX_BATCH, height, width, 3, dtype=torch.uint8, pin_memory=True)
-        self._pictures = self._pinned.cuda()
+        self._shape = height, width, 3
         self._recordings: dict[int, _Recording] = {}
         # One recording's outputs are read before another runs, so they can share memory.
         self._pool = torch.cuda.graph_pool_handle()
         # A GPU that this PyTorch cannot drive fails at its first kernel. Let that be now.
-        self.detect(list(self._pinned.numpy()[:1]), Query())
+        self.detect([np.zeros(self._shape, np.uint8)], Query())
 
     def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
         found = []
@@ -54,15 +55,15 @@ class CudaEngine:
         if padded not in self._recordings:
             self._recordings[padded] = self._record(padded)
         recording = self._recordings[padded]
-        for slot, picture in zip(self._pinned.numpy(), pictures, strict=False):
-            slot[:] = picture
-        self._pictures[:count].copy_(self._pinned[:count], non_blocking=True)
+        # PyTorch caches pinned memory, so all models share it.
+        pinned = torch.empty(count, *self._shape, dtype=torch.uint8, pin_memory=True)
+        np.stack(pictures, out=pinned.numpy())
+        recording.pictures[:count].copy_(pinned, non_blocking=True)
         recording.graph.replay()
-        # Copying the boxes back waits for the upload too, so the pinned memory is free afterwards.
         return decode(recording.logits[:count], recording.offsets[:count], self._anchors, query)
 
     def _record(self, batch_size: int) -> _Recording:
-        pictures = self._pictures[:batch_size]
+        pictures = torch.zeros(batch_size, *self._shape, dtype=torch.uint8, device="cuda")
         side_stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         side_stream.wait_stream(torch.cuda.current_stream())
         # cuDNN has to choose its kernels before the recording, and off the default stream.
@@ -73,4 +74,4 @@ class CudaEngine:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, pool=self._pool):
             logits, offsets = self._network(pictures)
-        return _Recording(graph, logits, offsets)
+        return _Recording(graph, pictures, logits, offsets)

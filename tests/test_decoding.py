@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests import naive
 from tests.test_geometry import random_boxes, seeds
+from tinywatch.model import decoding
 from tinywatch.model import nms as nms_module
 from tinywatch.model.anchors import place_anchors
 from tinywatch.model.boxes import decode_offsets, xyxy_to_cxcywh
@@ -48,7 +51,8 @@ def test_decoding_is_the_naive_one(seed, min_score, across_classes, class_ids, k
     offsets = random.normal(0, 3, (3, 30, 4)).astype("f4")
     query = Query(min_score, 0.4, class_ids, across_classes)
 
-    found = decode(kind(logits), kind(offsets), kind(anchors), query)
+    with patch.object(decoding, "FEW_ANCHORS", seed % 2 * 1000):  # finished in torch, or in NumPy
+        found = decode(kind(logits), kind(offsets), kind(anchors), query)
 
     for picture, detections in enumerate(found):
         scores = torch.from_numpy(logits[picture]).softmax(1)[:, 1:].tolist()

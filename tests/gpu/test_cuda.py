@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.toy import SIZE, assert_finds_the_same, eager, rectangles, train_toy
+from tinywatch.model import decoding
 from tinywatch.model.boxes import iou
 from tinywatch.model.cuda_engine import MAX_BATCH
 from tinywatch.model.decoding import Query, decode
@@ -43,7 +44,9 @@ def test_the_textbook_network_runs_and_finds_nothing_untrained():
     assert [len(one.scores) for one in found] == [0] * 5
 
 
-def test_decoding_on_the_device_is_the_same_as_in_numpy(toy):
+@pytest.mark.parametrize("few", [0, 10**9], ids=["on the device", "finished on the host"])
+def test_decoding_on_the_device_is_the_same_as_in_numpy(toy, few, monkeypatch):
+    monkeypatch.setattr(decoding, "FEW_ANCHORS", few)
     random = np.random.default_rng(0)
     anchors = toy.spec.anchors_cxcywh()
     logits = random.integers(-3, 3, (6, len(anchors), 1)).astype("f4") * np.float32([0, 1, -9])
