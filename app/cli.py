@@ -10,25 +10,30 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tinywatch.app.options import (
+    CLASSES,
+    IOU,
+    MIN_SCORE,
+    AsJson,
+    Device,
+    Fps,
+    Ray,
+    Redis,
+    commands,
+    split_names,
+)
+from tinywatch.app.service_cli import service
+from tinywatch.app.streams_cli import models, streams
 from tinywatch.model.errors import TinywatchError, UsageError
 
-app = typer.Typer(
-    help="Object detection on many video streams, with a tiny model for each camera.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+app = commands("Object detection on many video streams, with a tiny model for each camera.")
+app.add_typer(service)
+app.add_typer(streams, name="streams")
+app.add_typer(models, name="models")
 
 Frames = Annotated[
     str | None, Option(metavar="A:B", help="Frames of a video file, from 0, with B left out.")
 ]
-Ray = Annotated[
-    str | None,
-    Option(metavar="ADDRESS", envvar="TINYWATCH_RAY", help="A Ray cluster. Default: embedded."),
-]
-Device = Annotated[str, Option(metavar="auto|cpu|cuda", envvar="TINYWATCH_DEVICE")]
 
 
 @app.command()
@@ -37,15 +42,13 @@ def detect(
         list[str], Argument(help="Video files, folders, and rtsp(s) or http(s) URLs.")
     ],
     model: Annotated[str, Option(metavar="FILE", help="A model that `tinywatch train` made.")],
-    classes: Annotated[str, Option(metavar="A,B", help="Only these classes.")] = "",
-    min_score: Annotated[float, Option(help="Leave out boxes that score less.")] = 0.5,
-    iou: Annotated[float, Option(help="Of two boxes that overlap more, keep the better.")] = 0.5,
+    classes: Annotated[str, CLASSES] = "",
+    min_score: Annotated[float, MIN_SCORE] = 0.5,
+    iou: Annotated[float, IOU] = 0.5,
     across_classes: Annotated[
         bool, Option("--across-classes", help="Apply --iou between classes too.")
     ] = False,
-    fps: Annotated[
-        float | None, Option(help="Frames a second. Default: all of a file, 5 of a camera.")
-    ] = None,
+    fps: Fps = None,
     frames: Frames = None,
     annotate: Annotated[
         Path | None, Option(metavar="OUT.mp4", help="Write a video with the boxes drawn in.")
@@ -54,10 +57,7 @@ def detect(
         Path | None, Option(metavar="FILE", help="Write the events here, not to stdout.")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue an interrupted --out.")] = False,
-    redis: Annotated[
-        str | None,
-        Option(metavar="URL", envvar="TINYWATCH_REDIS", help="A Redis. Default: embedded."),
-    ] = None,
+    redis: Redis = None,
     ray: Ray = None,
     device: Device = "auto",
 ) -> None:
@@ -68,7 +68,7 @@ def detect(
     starting = detect(
         *sources,
         model=model,
-        classes=_names(classes),
+        classes=split_names(classes),
         min_score=min_score,
         iou=iou,
         across_classes=across_classes,
@@ -103,7 +103,7 @@ def train(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the model at --out.")] = False,
     ray: Ray = None,
     device: Device = "auto",
-    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Train a detector on a labelled video, and score it on the last tenth."""
     from tinywatch.app.train import show_result, training_progress
@@ -115,7 +115,7 @@ def train(
             labels=labels,
             out=out,
             frames=parse_frames(frames),
-            classes=_names(classes),
+            classes=split_names(classes),
             arch=arch,
             anchors=anchors,
             minutes=minutes,
@@ -152,17 +152,18 @@ def parse_frames(text: str | None) -> slice | None:
     return slice(*(int(end) if end else None for end in ends.groups()))
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
 def main() -> None:
     log = logging.getLogger("tinywatch")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app()
+        sys.exit(app(standalone_mode=False))
+    except typer.TyperException as error:
+        # It repeats the argument that it stumbles over, which may be a URL with a password.
+        error.message = re.sub(r"://.*", "://…", error.message, flags=re.DOTALL)
+        error.show()  # type: ignore[attr-defined]
+        sys.exit(error.exit_code)
     except (TinywatchError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

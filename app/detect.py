@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
 
+from tinywatch.app.output import quiet_on_closed_pipe
 from tinywatch.app.progress import Meter, clock
 from tinywatch.pipeline.events import (
     FAILED,
@@ -31,7 +32,7 @@ def show_job(starting: AbstractContextManager[Job], out: Path | None) -> int:
     meter = Meter("Detecting", bar_allowed=out is not None or not sys.stdout.isatty())
     interrupted = False
     stdout = sys.stdout.buffer
-    with meter, starting as job:
+    with quiet_on_closed_pipe(), meter, starting as job:
         if job.engine:
             meter.say(f"Detectors: {job.engine}")
         started_s = time.monotonic()
@@ -39,9 +40,6 @@ def show_job(starting: AbstractContextManager[Job], out: Path | None) -> int:
             _follow(job, meter, None if out else stdout)
         except KeyboardInterrupt:
             interrupted = True
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())  # or exit flushes again
-            return 0
         seconds = time.monotonic() - started_s
 
     unfinished = any(not (task.done or task.failure or task.live) for task in job.tasks)

@@ -37,6 +37,15 @@ def bare_costs_ms(video, model_path, frames):
     return decoding_s / count * 1000, (time.process_time() - started_s) / count * 1000
 
 
+def bare_decoding_ms(video):
+    """CPU a frame of decoding alone, which is all that a camera's frames that are not due need."""
+    with av.open(str(video)) as container:
+        container.streams.video[0].codec_context.thread_count = 1
+        started_s = time.process_time()
+        count = sum(1 for _ in container.decode(video=0))
+    return (time.process_time() - started_s) / count * 1000
+
+
 def textbook_loop_ms(video, model_path, frames):
     """CPU a frame of the textbook network, untrained, in an eager loop at the same input size."""
     import torch

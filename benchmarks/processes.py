@@ -37,7 +37,7 @@ def cpu_name():
     return platform.machine()
 
 
-def _pss(process):
+def pss(process):
     total = 0
     with suppress(psutil.NoSuchProcess):
         root = psutil.Process(process.pid)
@@ -60,20 +60,20 @@ def throughput(files, model, frames):
         process.send_signal(signal.SIGSTOP)
         root = psutil.Process(process.pid)
         members = [root, *root.children(recursive=True)]
-        started_s, cpu_before_s = time.perf_counter(), _cpu_s(members)
+        started_s, cpu_before_s = time.perf_counter(), cpu_s(members)
         process.send_signal(signal.SIGCONT)
         for count, _ in enumerate(process.stdout, 1):
             if count == 1:
                 first_event_s = time.perf_counter() - launched_s
             if count == frames:
                 process.send_signal(signal.SIGSTOP)  # or its workers would be gone when we look
-                wall_s, cpu_s = time.perf_counter() - started_s, _cpu_s(members) - cpu_before_s
+                wall_s, used_s = time.perf_counter() - started_s, cpu_s(members) - cpu_before_s
                 process.send_signal(signal.SIGCONT)
     assert (process.returncode, count) == (0, frames)
-    return Throughput(first_event_s, cpu_s / frames * 1000, frames / wall_s)
+    return Throughput(first_event_s, used_s / frames * 1000, frames / wall_s)
 
 
-def _cpu_s(members):
+def cpu_s(members):
     return sum(sum(member.cpu_times()[:4]) for member in members)
 
 
@@ -84,7 +84,7 @@ def peak_memory_mb(files, model):
         reader = threading.Thread(target=lambda: sum(1 for _ in process.stdout))
         reader.start()
         while reader.is_alive():
-            peak = max(peak, _pss(process))
+            peak = max(peak, pss(process))
             reader.join(0.5)
     assert process.returncode == 0
     return peak / 1e6

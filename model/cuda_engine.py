@@ -27,11 +27,22 @@ class _Recording:
     offsets: Tensor
 
 
+def check_gpu() -> str:
+    """Names the GPU. One that this PyTorch cannot drive fails at its first kernel, so runs one."""
+    if not torch.cuda.is_available():
+        raise TinywatchError(f"PyTorch {torch.__version__} finds no CUDA device")
+    try:
+        probe = torch.ones(1, 1, 1, 1, device="cuda")
+        torch.nn.functional.conv2d(probe, probe).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise TinywatchError(f"PyTorch {torch.__version__} cannot use the GPU: {cause}") from None
+    return f"cuda ({torch.cuda.get_device_name()})"
+
+
 class CudaEngine:
     def __init__(self, model: Model) -> None:
-        if not torch.cuda.is_available():
-            raise TinywatchError(f"PyTorch {torch.__version__} finds no CUDA device")
-        self.description = f"cuda ({torch.cuda.get_device_name()}), PyTorch, float16"
+        self.description = f"{check_gpu()}, PyTorch, float16"
         self._network = Folded(restore(model.spec, model.weights))
         self._network.to("cuda", torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._anchors = torch.from_numpy(model.spec.anchors_cxcywh()).cuda()
@@ -40,8 +51,7 @@ class CudaEngine:
         self._recordings: dict[int, _Recording] = {}
         # One recording's outputs are read before another runs, so they can share memory.
         self._pool = torch.cuda.graph_pool_handle()
-        # A GPU that this PyTorch cannot drive fails at its first kernel. Let that be now.
-        self.detect([np.zeros(self._shape, np.uint8)], Query())
+        self.detect([np.zeros(self._shape, np.uint8)], Query())  # records the first graph
 
     def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
         found = []

@@ -1,6 +1,7 @@
 """The one interface to a model that is ready to run."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Literal, Protocol, TypeAlias
 
 from tinywatch.model.arrays import Picture
@@ -16,6 +17,16 @@ class Engine(Protocol):
 
     def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
         """The boxes of one or more pictures that have the model's input size."""
+
+
+def prepare_device(device: Device) -> str:
+    """Imports what the device needs, and names it. Raises TinywatchError if it cannot be used."""
+    if device == "cuda":
+        from tinywatch.model.cuda_engine import check_gpu
+
+        return check_gpu()
+    import_module("tinywatch.model.cpu_engine")
+    return "cpu"
 
 
 def load_engine(model: Model, device: Device = "cpu") -> Engine:

@@ -17,4 +17,8 @@ def show_path(path: str | os.PathLike[str]) -> str:
     text = os.fspath(path)
     if ":" in text and not os.path.lexists(text):
         text = re.sub(r"[?=&].*", "…", re.sub(r".*@", "…@", text, flags=re.S), flags=re.S)
+    return printable(text)
+
+
+def printable(text: str) -> str:
     return "".join(char if char.isprintable() else "?" for char in text)

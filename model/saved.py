@@ -2,9 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,15 +26,6 @@ class Model:
     onnx: bytes
     """The folded network, from (1, H, W, 3) uint8 to logits and offsets."""
     onnx_precision: str
-
-    def class_ids(self, names: Sequence[str]) -> tuple[int, ...]:
-        """Raises UsageError for a class that the model does not have. Case does not matter."""
-        known = [name.casefold() for name in self.spec.classes]
-        for name in names:
-            if name.casefold() not in known:
-                nearest = get_close_matches(name, self.spec.classes) or self.spec.classes
-                raise UsageError(f"the model has no class {name!r}; it has {', '.join(nearest)}")
-        return tuple(sorted({known.index(name.casefold()) for name in names}))
 
     def to_bytes(self) -> bytes:
         manifest = {

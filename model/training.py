@@ -8,7 +8,9 @@ from typing import Any
 import torch
 
 from tinywatch.model.augment import augment
+from tinywatch.model.cuda_engine import check_gpu
 from tinywatch.model.dataset import Dataset, pad
+from tinywatch.model.errors import TinywatchError
 from tinywatch.model.loss import ssd_loss
 from tinywatch.model.network import TinySSD
 from tinywatch.model.outcome import Step
@@ -26,9 +28,8 @@ def choose_device(wanted: str) -> torch.device:
     if wanted != "auto":
         return torch.device(wanted)
     try:
-        probe = torch.ones(1, 1, 1, 1, device="cuda")
-        torch.nn.functional.conv2d(probe, probe).item()
-    except (AssertionError, RuntimeError):
+        check_gpu()
+    except TinywatchError:
         return torch.device("cpu")
     return torch.device("cuda")
 

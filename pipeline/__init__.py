@@ -4,11 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tinywatch.pipeline.client import Client, GapError
+    from tinywatch.pipeline.async_client import AsyncClient
+    from tinywatch.pipeline.client import Client
     from tinywatch.pipeline.events import Detection, DetectionsEvent, StreamEvent
+    from tinywatch.pipeline.inbox import GapError
 
-__all__ = ["Client", "Detection", "DetectionsEvent", "GapError", "StreamEvent"]
-_HOMES = {"Client": "client", "GapError": "client"}
+__all__ = ["AsyncClient", "Client", "Detection", "DetectionsEvent", "GapError", "StreamEvent"]
+_HOMES = {"AsyncClient": "async_client", "Client": "client", "GapError": "inbox"}
 
 
 def __getattr__(name: str) -> Any:

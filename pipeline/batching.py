@@ -9,12 +9,13 @@ from tinywatch.pipeline.stream import Shot, Stream
 MAX_CHUNK_FRAMES = 64
 MAX_CHUNK_BYTES = 16 << 20
 FILE_CHUNK_S = 0.3  # work in a chunk: enough to hide the cost of the call
-LIVE_CHUNK_S = 0.08  # less where cameras have to wait behind it
+LIVE_CHUNK_S = 0.04  # less where cameras have to wait behind it
 LIVE_DEADLINE_S = 0.04
 FILE_DEADLINE_S = 0.25
 MAX_WAITING_BYTES = 24 << 20
 MAX_HELD_BYTES = 96 << 20
-LIVE_WAITING_S = 0.5
+LIVE_WAITING_S = 0.2
+LIVE_BUFFER = 600  # events of a camera that wait for Redis
 
 
 class ChunkSize:
@@ -35,14 +36,21 @@ class ChunkSize:
 
 
 def has_room(stream: Stream, shot: Shot, chunk_frames: int) -> bool:
-    """Whether a stream may queue one more frame. An empty one always may."""
+    """Whether one more frame may wait for a detector."""
     fps = stream.fps
-    most = math.ceil(fps * LIVE_WAITING_S) + 1 if stream.live and fps else chunk_frames
-    return (
-        len(stream.waiting) < most
-        and len(stream.waiting) * shot.held_bytes < MAX_WAITING_BYTES
-        and len(stream.unpublished) * shot.held_bytes < MAX_HELD_BYTES
-    )
+    if stream.live and fps:
+        most = math.ceil(fps * LIVE_WAITING_S) + 1
+    else:
+        most = 0 if stream.settings.held or is_clogged(stream, shot) else chunk_frames
+    return len(stream.waiting) < most and len(stream.waiting) * shot.held_bytes < MAX_WAITING_BYTES
+
+
+def is_clogged(stream: Stream, shot: Shot) -> bool:
+    """Whether it holds all that it may of what is not yet published. An empty one never does."""
+    count = len(stream.unpublished)
+    if stream.live and not shot.original:  # an answered frame has given up its picture
+        return count >= LIVE_BUFFER
+    return count * shot.held_bytes >= MAX_HELD_BYTES
 
 
 def is_full(frames: int, size_bytes: int, chunk_frames: int) -> bool:

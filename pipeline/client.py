@@ -1,29 +1,60 @@
 """The Python client."""
 
+import logging
+import math
 import os
-from collections.abc import Collection, Iterator
-from typing import Self, get_args
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
-from tinywatch.model.errors import TinywatchError, UsageError
-from tinywatch.pipeline.events import DETECTIONS, GAP, Event, StreamEvent
-from tinywatch.pipeline.store import connect
-from tinywatch.pipeline.subscription import Start, Subscription
+from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.pipeline.events import DETECTIONS
+from tinywatch.pipeline.group import forget_group
+from tinywatch.pipeline.inbox import Inbox
+from tinywatch.pipeline.programs import home
+from tinywatch.pipeline.service.catalog import Catalog
+from tinywatch.pipeline.service.folder import stored_url
+from tinywatch.pipeline.service.models import Revision
+from tinywatch.pipeline.service.sheet import Sheet, read_sheet
+from tinywatch.pipeline.service.status import Status, StreamInfo, read_status
+from tinywatch.pipeline.service.submit import Submission
+from tinywatch.pipeline.sources import PathLike, check_name, mend_name
+from tinywatch.pipeline.store import RedisAwayError, Store
+from tinywatch.pipeline.subscription import Start
 
-POLL_S = 1.0
+log = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
 
-class GapError(TinywatchError):
-    """Events were trimmed away before this subscriber read them."""
+WAIT_POLL_S = 0.1
+MAX_ERRORS_SHOWN = 10
 
 
 class Client:
-    """Connects to the Redis at `url`, or at TINYWATCH_REDIS."""
+    """Connects to the Redis at `url`, or at TINYWATCH_REDIS, or of the service in this home.
+
+    Calls raise UsageError for a wrong request, which changes nothing, and TinywatchError if Redis
+    fails. A stream's `settings` are model, classes, min_score, iou, across_classes, fps and trim.
+    """
 
     def __init__(self, url: str | None = None) -> None:
-        url = url or os.environ.get("TINYWATCH_REDIS")
-        if not url:
-            raise UsageError("give the client a Redis URL, or set TINYWATCH_REDIS")
-        self._redis = connect(url)
+        given = url or os.environ.get("TINYWATCH_REDIS")
+        if not (url := given or stored_url()):
+            raise TinywatchError(_no_service())
+        self.url = url
+        """With its password."""
+        self._same_machine = not given
+        self._store = Store(url)
+        try:
+            if not given:
+                self._store.check()
+        except RedisAwayError:
+            raise TinywatchError(_no_service()) from None
+        self._catalog = Catalog(self._store)
+        self._inboxes: WeakSet[Inbox] = WeakSet()
 
     def __enter__(self) -> Self:
         return self
@@ -32,27 +63,135 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._redis.close()
+        for inbox in list(self._inboxes):
+            inbox.close()
+        self._store.redis.close()
+
+    def add_stream(self, /, name: str, source: PathLike, **settings: Any) -> list[str]:
+        """Returns the streams added: one for each video of a folder, none for a repeated call."""
+        return self._submit(lambda one: one.add(name, {"source": source, **settings}))
+
+    def update_stream(self, /, name: str, **settings: Any) -> None:
+        """Changes settings, or the `source`. None unsets one. A failed stream is tried again."""
+        self._submit(lambda one: one.update(name, settings))
+
+    def remove_stream(self, name: str, *more: str) -> None:
+        """Stops streams, and deletes their detections."""
+        self._catalog.change(lambda: self._catalog.remove(name, *more))
+
+    def import_streams(
+        self, /, sheet: PathLike, *, update: bool = False, **settings: Any
+    ) -> list[str]:
+        """Adds all rows of a CSV file or none, and returns the streams that are new or changed.
+
+        `settings` fill its empty cells. With `update`, a row may change a stream that exists.
+        """
+        path = Path(sheet)
+        read = read_sheet(path)
+        if read.ignored:
+            log.warning(
+                "These columns are not settings, and are ignored: %s", ", ".join(read.ignored)
+            )
+        return self._submit(lambda one: _add_rows(one, path, read, settings, update), path.parent)
+
+    def stream(self, name: str) -> StreamInfo:
+        return read_status(self._catalog, name).streams[0]
+
+    def streams(self) -> list[StreamInfo]:
+        return self.status().streams
+
+    def status(self) -> Status:
+        return read_status(self._catalog)
+
+    def wait(self, name: str, timeout_s: float | None = None) -> StreamInfo:
+        """Waits for a file to finish, through restarts of the service and of Redis.
+
+        Raises TinywatchError if the stream fails, and TimeoutError when the time is up.
+        """
+        deadline_s = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+        while not (finished := self._finished(name, deadline_s)):
+            time.sleep(WAIT_POLL_S)
+        return finished
+
+    def add_model(self, path: PathLike, name: str | None = None) -> Revision:
+        """Stores a model as the name's next revision, to which the name's streams change over."""
+
+        def add() -> Revision:
+            file = self._catalog.read_model(Path(path))
+            added = self._catalog.add_model(name or mend_name(Path(path).name), file)
+            if added.revision > 1:
+                self._catalog.check_all()
+            return added
+
+        return self._catalog.change(add)
+
+    def models(self) -> list[Revision]:
+        """Every revision of every model."""
+        with self._catalog.lock:
+            self._catalog.refresh()
+            return [
+                one for _, model in sorted(self._catalog.models.items()) for one in model.revisions
+            ]
 
     def subscribe(
-        self, stream: str, *more: str, types: Collection[str] = (DETECTIONS,), start: Start = "now"
-    ) -> Iterator[Event]:
-        """Yields the streams' events without end. "now" is the moment of this call.
+        self,
+        *streams: str,
+        types: Collection[str] = (DETECTIONS,),
+        group: str | None = None,
+        start: Start = "now",
+    ) -> Inbox:
+        """The events of these streams or of all, without end. "now" is the moment of this call.
 
-        Raises GapError where events are missing, unless `types` includes "gap".
+        Members of a `group` share the events, from where the group stopped. Iterating raises
+        GapError where events are missing, unless `types` includes "gap".
         """
-        if start not in get_args(Start):
-            raise UsageError(f'start is "now" or "beginning", not {start!r}')
-        subscription = Subscription(self._redis, start)
-        for name in (stream, *more):
-            subscription.follow(name, from_seq=0 if start == "beginning" else None)
-        return _events(subscription, {types} if isinstance(types, str) else set(types))
+        inbox = Inbox(self._store, streams, types, group, start)
+        self._inboxes.add(inbox)
+        return inbox
+
+    def forget_group(self, group: str) -> None:
+        """Deletes a consumer group's positions, so that it holds back no trimming."""
+        if not forget_group(self._store.redis, check_name(group, "group")):
+            raise UsageError(f"there is no group {group}")
+
+    def _finished(self, name: str, deadline_s: float) -> StreamInfo | None:
+        with suppress(RedisAwayError):
+            info = self.stream(name)
+            if info.state == "finished":
+                return info
+            if info.state == "failed":
+                raise TinywatchError(f"{name} failed: {info.cause}")
+            if info.source.startswith(("rtsp://", "rtsps://")) or info.lag_s is not None:
+                raise UsageError(f"{name} is a camera, which never finishes")
+        if time.monotonic() >= deadline_s:
+            raise TimeoutError(f"{name} has not finished")
+        return None
+
+    def _submit(self, edit: Callable[[Submission], Result], folder: Path = Path()) -> Result:
+        def attempt() -> Result:
+            submission = Submission(self._catalog, folder, same_machine=self._same_machine)
+            result = edit(submission)
+            submission.finish()
+            return result
+
+        return self._catalog.change(attempt)
 
 
-def _events(subscription: Subscription, types: set[str]) -> Iterator[Event]:
-    while True:
-        for event in subscription.read(POLL_S):
-            if event.type in types:
-                yield event
-            elif isinstance(event, StreamEvent) and event.type == GAP and DETECTIONS in types:
-                raise GapError(f"{event.stream}: {event.cause}")
+def _no_service() -> str:
+    return f"no service runs in {home()}: start `tinywatch serve`, or name its Redis"
+
+
+def _add_rows(
+    submission: Submission, path: Path, sheet: Sheet, settings: dict[str, Any], update: bool
+) -> list[str]:
+    changed, errors = [], []
+    for row in sheet.rows:
+        try:
+            changed += submission.add(row.name, settings | row.values, update=update)
+        except UsageError as error:
+            errors.append(f"{show_path(path)}, line {row.line}: {error}")
+            if len(errors) == MAX_ERRORS_SHOWN:
+                break
+    if errors:
+        raise UsageError("\n".join(["nothing was imported", *errors]))
+    return changed

@@ -5,7 +5,7 @@
 -- KEYS: the stream of state changes, then each stream's state and detections keys.
 -- ARGV: the oldest state change to keep, then for each stream: owner, commit number, next seq,
 --       next frame, most detections to keep (0 for all), event count, and each event as
---       a kind ("d" for detections) and its JSON.
+--       a kind ("d" for detections, "e" for the stream's end, else "s") and its JSON.
 -- Returns the places, from 0, of the streams that now have another owner.
 local lost = {}
 local at = 2
@@ -18,15 +18,21 @@ for key = 2, #KEYS, 2 do
   if current[1] ~= owner or tonumber(current[2]) < tonumber(number) - 1 then
     table.insert(lost, key / 2 - 1)
   elseif tonumber(current[2]) < tonumber(number) then -- else a retry of what already arrived
+    local detected = false
     for event = first, at - 1, 2 do
       if ARGV[event] == 'd' then
         redis.call('XADD', detections, '*', 'json', ARGV[event + 1])
+        detected = true
       else
         redis.call('XADD', KEYS[1], 'MINID', '~', ARGV[1], '*', 'json', ARGV[event + 1])
       end
+      if ARGV[event] == 'e' then
+        redis.call('HSET', state, 'ended', ARGV[event + 1])
+      end
     end
-    if keep ~= '0' then
+    if detected and keep ~= '0' then -- until a URL gives pictures, it may yet be a file
       redis.call('XTRIM', detections, 'MAXLEN', keep)
+      redis.call('HSET', state, 'live', 1)
     end
     redis.call('HSET', state, 'commits', number, 'seq', seq, 'frame', frame)
   end

@@ -1,5 +1,6 @@
 """Opening a source and finding its video, with errors that never hold the URL."""
 
+import time
 from pathlib import Path
 
 import av
@@ -11,8 +12,8 @@ from tinywatch.pipeline.sources import Source
 
 MAX_SIDE_PX = 16_384
 MAX_MEGAPIXELS = 70
-OPEN_TIMEOUT_S = 10.0
 READ_TIMEOUT_S = 8.0
+NO_ANSWER = "it does not answer"
 NOT_VIDEO = {"tty", "bin", "xbin", "adf", "idf", "image2", "concat"}  # text, stills, lists
 REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)
 
@@ -29,16 +30,20 @@ class RefusedError(VideoError):
     """Wrong credentials. Trying again would get us locked out."""
 
 
-def open_container(source: Source) -> InputContainer:
+def open_container(source: Source, patience_s: float) -> InputContainer:
+    """`patience_s` bounds connecting to a URL, and then again the wait for its first packets."""
+    is_rtsp = source.scheme.startswith("rtsp")
     options = {"protocol_whitelist": "file"}
     if source.is_url:
         options = {
             "protocol_whitelist": "http,https,rtsp,rtsps,rtp,tcp,tls,crypto",
             "rtsp_transport": "tcp",
             "allowed_media_types": "video",
-            "timeout": str(int(READ_TIMEOUT_S * 1e6)),
-            "analyzeduration": "500000",
+            "timeout": str(int(max(patience_s, READ_TIMEOUT_S) * 1e6)),
+            # RTSP declares its tracks. In FLV, the video shows up among the first packets.
+            "analyzeduration": "100000" if is_rtsp else "500000",
         }
+    started_s = time.monotonic()
     try:
         if not source.is_url and Path(source.location).stat().st_size == 0:
             raise VideoError("the file is empty")
@@ -46,12 +51,17 @@ def open_container(source: Source) -> InputContainer:
             source.location,
             container_options=options,
             metadata_errors="replace",
-            timeout=(OPEN_TIMEOUT_S, READ_TIMEOUT_S) if source.is_url else None,
+            timeout=(patience_s, READ_TIMEOUT_S) if source.is_url else None,
         )
     except REFUSALS:
         raise RefusedError("it refused the user name or password") from None
     except (av.FFmpegError, OSError) as error:
-        if source.scheme[:4] != "rtsp":
+        # FFmpeg calls it invalid data when an answer breaks off, even if we gave up waiting.
+        if source.is_url and time.monotonic() - started_s >= patience_s:
+            raise VideoError(NO_ANSWER) from None
+        if is_rtsp and isinstance(error, av.InvalidDataError | av.EOFError):
+            raise VideoError("it hangs up, or does not speak RTSP") from None
+        if not is_rtsp:
             if isinstance(error, av.InvalidDataError | av.EOFError):
                 raise NotVideoError("not a video, or cut short before its index") from None
             if isinstance(error, av.HTTPNotFoundError):
@@ -61,7 +71,7 @@ def open_container(source: Source) -> InputContainer:
 
 def cause_of(error: av.FFmpegError | OSError) -> str:
     """Only `strerror`: the error's full text holds the URL."""
-    return "it does not answer" if isinstance(error, av.ExitError) else str(error.strerror)
+    return NO_ANSWER if isinstance(error, av.ExitError) else str(error.strerror)
 
 
 def video_stream(container: InputContainer) -> av.VideoStream:

@@ -1,20 +1,23 @@
 """A detector: chunks of pictures in, boxes out. It holds nothing but models."""
 
 import time
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinywatch.model.arrays import Array, Picture
 from tinywatch.model.decoding import Detections, Query
-from tinywatch.model.engine import Device, Engine, load_engine
+from tinywatch.model.engine import Device, Engine, load_engine, prepare_device
+from tinywatch.model.errors import TinywatchError
 from tinywatch.model.saved import Model
+from tinywatch.pipeline.store import StoreError
 
-CACHED_MODELS = 64
+CACHED_MODELS = 16  # and beyond them, all that are in use: taking turns would reload every one
+IN_USE_S = 60.0
+NOTHING = Detections(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))
 
 
 class Request(NamedTuple):
@@ -23,50 +26,79 @@ class Request(NamedTuple):
     picture: Picture
 
 
+class Failure(NamedTuple):
+    cause: str
+    lasting: bool
+    """Whether another try would fail too."""
+
+
 @dataclass(frozen=True)
 class Answer:
     found: list[Detections]
     """In the order of the requests."""
     busy_s: float
+    engines: frozenset[str] = frozenset()
+    failures: dict[str, Failure] = field(default_factory=dict)
+    """By model digest. The pictures of these models were not looked at."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Travels as three arrays, as three for each picture would cost more than making them."""
         rows = [(one.boxes_xyxy, one.scores, one.class_ids) for one in self.found]
         columns = [np.concatenate(column) for column in zip(*rows, strict=True)]
         counts = [(len(one.scores), one.cut) for one in self.found]
-        return _unpack, (columns, counts, self.busy_s)
+        return _unpack, (columns, counts, self.busy_s, self.engines, self.failures)
 
 
-def _unpack(columns: list[Array], counts: list[tuple[int, int]], busy_s: float) -> Answer:
+def _unpack(columns: list[Array], counts: list[tuple[int, int]], *rest: Any) -> Answer:
     boxes, scores, class_ids = columns
     found, start = [], 0
     for count, cut in counts:
         rows = slice(start, start := start + count)
         found.append(Detections(boxes[rows], scores[rows], class_ids[rows], cut))
-    return Answer(found, busy_s)
+    return Answer(found, *rest)
 
 
 class Detector:
     def __init__(self, fetch_model: Callable[[str], bytes], device: Device) -> None:
-        @lru_cache(CACHED_MODELS)
-        def engine(digest: str) -> Engine:
-            return load_engine(Model.from_bytes(fetch_model(digest)), device)
+        self._fetch_model = fetch_model
+        self._device: Device = device
+        self._engines: OrderedDict[str, tuple[Engine, float]] = OrderedDict()
 
-        self._engine = engine
-
-    def load(self, model_digest: str) -> str:
-        """Gets a model ready, and describes the engine that runs it."""
+    def load(self, model_digest: str | None) -> str:
+        """Gets a model ready, or just the device, and describes what will run."""
+        if model_digest is None:
+            return prepare_device(self._device)
         return self._engine(model_digest).description
 
     def detect(self, chunk: Sequence[Request]) -> Answer:
         """Pictures with the same model and query make one batch, whatever their streams."""
-        started_s = time.perf_counter()
         batches = defaultdict(list)
         for place, request in enumerate(chunk):
             batches[request.model_digest, request.query].append(place)
         found: dict[int, Detections] = {}
+        engines, failures, busy_s = set(), {}, 0.0
         for (digest, query), places in batches.items():
+            try:
+                engine = self._engine(digest)
+            except TinywatchError as error:
+                lasting = not isinstance(error, StoreError)
+                failures[digest] = Failure(f"cannot load its model: {error}", lasting)
+                continue
+            started_s = time.perf_counter()
             pictures = [chunk[place].picture for place in places]
-            found.update(zip(places, self._engine(digest).detect(pictures, query), strict=True))
-        in_order = [found[place] for place in range(len(chunk))]
-        return Answer(in_order, time.perf_counter() - started_s)
+            found.update(zip(places, engine.detect(pictures, query), strict=True))
+            busy_s += time.perf_counter() - started_s
+            engines.add(engine.description)
+        in_order = [found.get(place, NOTHING) for place in range(len(chunk))]
+        return Answer(in_order, busy_s, frozenset(engines), failures)
+
+    def _engine(self, digest: str) -> Engine:
+        engines, now_s = self._engines, time.monotonic()
+        if digest in engines:
+            engine, _ = engines.pop(digest)
+        else:
+            engine = load_engine(Model.from_bytes(self._fetch_model(digest)), self._device)
+        engines[digest] = engine, now_s
+        while len(engines) > CACHED_MODELS and now_s - next(iter(engines.values()))[1] > IN_USE_S:
+            engines.popitem(last=False)
+        return engine

@@ -1,14 +1,16 @@
 """A Redis of our own: on loopback, with a password, and gone when this process is."""
 
+import fcntl
 import os
 import secrets
 import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 import redis
 
@@ -19,30 +21,36 @@ from tinywatch.pipeline.store import connect
 MAX_MEMORY = "256mb"  # when a slow reader lets it fill, files wait
 START_TIMEOUT_S = 15
 START_TRIES = 3  # another program may take the port between our choosing and Redis binding it
+STOP_TIMEOUT_S = 10
 
-# The subshell waits for our end of a pipe to close, which even `kill -9` brings about.
-TETHER = 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" 3<&- </dev/null'
+# The subshell waits for our end of a pipe to close, which even `kill -9` brings about. The server
+# then has two seconds to write out what it holds.
+TETHER = (
+    'umask 077; exec 3<&0; (read -r _ <&3; trap "" TERM; kill 0; sleep 2; kill -9 0) >&- 2>&- &'
+    ' exec "$@" 3<&- </dev/null'
+)
 
 
 @contextmanager
 def tethered(command: Sequence[str | Path], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     """Runs a server for as long as the block, or this process, lasts. Ctrl-C does not reach it."""
-    with (
-        log.open("ab") as output,
-        subprocess.Popen(
+    log.touch(mode=0o600)
+    with log.open("ab") as output:
+        # The server inherits the lock, so this waits for one that a killed command left behind.
+        fcntl.flock(output, fcntl.LOCK_EX)
+        with subprocess.Popen(
             ["/bin/sh", "-c", TETHER, "sh", *command],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             cwd=log.parent,
             start_new_session=True,
-        ) as process,
-    ):
-        try:
-            yield process
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+        ) as process:
+            try:
+                yield process
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
 
 
 def free_port() -> int:
@@ -51,33 +59,69 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def write_private(path: Path, text: str) -> None:
+    """Whole or not at all, and for its owner alone."""
+    partial = path.with_suffix(".part")
+    partial.touch(mode=0o600)
+    partial.write_text(text)
+    partial.replace(path)
+
+
+class RedisServer:
+    """Runs within its `with` block, on the first of `ports` that is free."""
+
+    def __init__(self, folder: Path, settings: str, password: str, ports: Iterable[int]) -> None:
+        self._program = find_program("valkey-server", "valkey-server", "redis-server")
+        self._folder = folder
+        self._settings = f'requirepass {password}\nsave ""\nmaxmemory-policy noeviction\n{settings}'
+        self._password = password
+        self._ports = ports
+        self._running = ExitStack()
+        self.url = ""
+
+    def __enter__(self) -> Self:
+        config, log = self._folder / "redis.conf", self._folder / "redis.log"
+        for port in self._ports:
+            write_private(config, f"bind 127.0.0.1\nport {port}\n{self._settings}")
+            self.url = f"redis://:{self._password}@127.0.0.1:{port}"
+            with ExitStack() as stack:
+                self._process = stack.enter_context(tethered([self._program, config], log))
+                if self._answers():
+                    self._ports, self._running = [port], stack.pop_all()
+                    return self
+        last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise TinywatchError(f"{self._program} does not start in {self._folder}: {last_words}")
+
+    def __exit__(self, *_: object) -> None:
+        with self._running, suppress(subprocess.TimeoutExpired):
+            self._process.terminate()
+            self._process.wait(STOP_TIMEOUT_S)
+
+    def revive(self) -> bool:
+        """Starts it again if it has died, and returns whether it had."""
+        if self._process.poll() is None:
+            return False
+        self._running.close()
+        self.__enter__()
+        return True
+
+    def _answers(self) -> bool:
+        deadline_s = time.monotonic() + START_TIMEOUT_S
+        with connect(self.url) as client:
+            while self._process.poll() is None and time.monotonic() < deadline_s:
+                try:
+                    return bool(client.ping())
+                except redis.BusyLoadingError:
+                    deadline_s = time.monotonic() + START_TIMEOUT_S
+                except redis.RedisError:
+                    pass
+                time.sleep(0.01)
+        return False
+
+
 @contextmanager
 def embedded_redis(folder: Path) -> Iterator[str]:
-    """Yields its URL. `folder` must be private: the password is written there."""
-    program = find_program("valkey-server", "valkey-server", "redis-server")
-    config, log = folder / "redis.conf", folder / "redis.log"
-    password = secrets.token_hex(24)
-    config.touch(mode=0o600)
-    for _ in range(START_TRIES):
-        port = free_port()
-        config.write_text(
-            f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\n'
-            f"maxmemory {MAX_MEMORY}\nmaxmemory-policy noeviction\n"
-        )
-        url = f"redis://:{password}@127.0.0.1:{port}"
-        with tethered([program, config], log) as server:
-            if _answers(url, server):
-                yield url
-                return
-    last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-    raise TinywatchError(f"{program} does not start: {last_words}")
-
-
-def _answers(url: str, server: subprocess.Popen[bytes]) -> bool:
-    deadline_s = time.monotonic() + START_TIMEOUT_S
-    with connect(url) as client:
-        while server.poll() is None and time.monotonic() < deadline_s:
-            with suppress(redis.RedisError):
-                return bool(client.ping())
-            time.sleep(0.01)
-    return False
+    """Yields the URL of one that keeps nothing on disk."""
+    ports = (free_port() for _ in range(START_TRIES))
+    with RedisServer(folder, f"maxmemory {MAX_MEMORY}\n", secrets.token_hex(24), ports) as server:
+        yield server.url

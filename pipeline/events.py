@@ -12,9 +12,13 @@ FORMAT_VERSION = 1
 DETECTIONS = "detections"
 ONLINE = "stream.online"
 OFFLINE = "stream.offline"
+DEGRADED = "stream.degraded"
 FINISHED = "stream.finished"
 FAILED = "stream.failed"
+REMOVED = "stream.removed"
+MODEL_CHANGED = "model.changed"
 GAP = "gap"
+TYPES = (DETECTIONS, ONLINE, OFFLINE, DEGRADED, FINISHED, FAILED, REMOVED, MODEL_CHANGED, GAP)
 
 
 def _to_millisecond(moment: datetime) -> str:
@@ -58,6 +62,7 @@ class StreamEvent(BaseModel, frozen=True):
     stream: str
     time: Moment = Field(default_factory=lambda: datetime.now(UTC))
     cause: str | None = None
+    model: str | None = None
     version: int = FORMAT_VERSION
 
 

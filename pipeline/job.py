@@ -6,32 +6,23 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Protocol
 from uuid import uuid4
 
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.events import FAILED, FINISHED, DetectionsEvent, Event, StreamEvent
 from tinywatch.pipeline.journal import Entry, Journal
+from tinywatch.pipeline.placement import FILES_PER_WORKER, Placement
 from tinywatch.pipeline.plan import Names, Task, annotation_path, share_done
-from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim, Position, Store
 from tinywatch.pipeline.stream import Settings
 from tinywatch.pipeline.subscription import Subscription
-from tinywatch.pipeline.worker import WorkerStatus
+from tinywatch.pipeline.worker import Worker
 
 log = logging.getLogger(__name__)
 
-FILES_PER_WORKER = 16
 ANNOTATED_FILES_PER_WORKER = 4  # these hold full-size pictures, and an encoder each
 CHECK_EVERY_S = 0.5
 VANISHED_CHECKS = 6
-
-
-class Worker(Protocol):
-    """A StreamWorker, or a handle to one in another process."""
-
-    def add(self, source: Source, settings: Settings, claim: Claim) -> None: ...
-    def status(self) -> WorkerStatus: ...
 
 
 @dataclass(frozen=True)
@@ -82,7 +73,7 @@ class Job:
             yield from self._run(self._services)
 
     def _run(self, services: Services) -> Iterator[list[Event]]:
-        subscription = Subscription(services.store.redis, "now")
+        subscription = Subscription(services.store.redis, [], "now")
         # Cameras never end, so they must not queue behind files.
         self._pending = deque(sorted(self._pending, key=lambda task: not task.live))
         check_at_s = 0.0
@@ -104,11 +95,8 @@ class Job:
         most = ANNOTATED_FILES_PER_WORKER if self._settings.annotate else FILES_PER_WORKER
         while self._pending:
             task = self._pending[0]
-            loads = Counter(
-                worker for other, worker in self._running.values() if other.live == task.live
-            )
-            worker = min(services.workers, key=loads.__getitem__)
-            if not task.live and loads[worker] >= most:
+            running = ((worker, other.live) for other, worker in self._running.values())
+            if not (worker := Placement(services.workers, running, most).place(task.live)):
                 return
             self._pending.popleft()
             try:
@@ -170,7 +158,7 @@ class Job:
         vanished = []
         for name, (task, _) in self._running.items():
             if status := streams.get(name):
-                task.live, task.dropped = status.live, status.dropped
+                task.live, task.dropped = status.live, sum(status.counts.dropped.values())
                 task.expected_frames = status.expected_frames
             elif idle:
                 self._missed_checks[name] += 1

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,18 +28,24 @@ class Publisher:
     def __init__(self, store: Store, queues: Queues) -> None:
         self._store = store
         self._queues = queues
-        self._ledgers: dict[Stream, _Ledger] = {}
+        self._ledgers: WeakKeyDictionary[Stream, _Ledger] = WeakKeyDictionary()
         self.trouble: str | None = None
         """Why Redis takes no events, for as long as it does not."""
 
     def run(self) -> None:
         while True:
-            batch = self._queues.take_ready()
-            prepared = [self._prepare(ready) for ready in batch]
-            lost = self._commit([commit for commit, _ in prepared])
-            for (stream, _, _), (_, last) in zip(batch, prepared, strict=True):
-                if last or stream.claim in lost:
-                    self._forget(stream)
+            self._publish(self._queues.take_ready())
+
+    def _publish(self, batch: list[Ready]) -> None:
+        prepared = [self._prepare(ready) for ready in batch]
+        lost = self._commit([commit for commit, _ in prepared])
+        now_s = time.time()
+        for (stream, items, _), (_, last) in zip(batch, prepared, strict=True):
+            if shots := [item for item in items if isinstance(item, Shot)]:
+                stream.counts.published += len(shots)
+                stream.counts.lag_s = now_s - shots[0].time.timestamp()
+            if last or stream.claim in lost:
+                self._forget(stream)
 
     def _prepare(self, ready: Ready) -> tuple[Commit, bool]:
         """The stream's commit, and whether it is its last."""
@@ -89,7 +96,7 @@ class Publisher:
 
 
 def to_event(stream: Stream, shot: Shot, seq: int) -> DetectionsEvent:
-    found, model = shot.found, stream.settings.model
+    found, model = shot.found, shot.settings.model
     assert found is not None
     boxes = (found.boxes_xyxy * np.array([*shot.size, *shot.size])).round(1).tolist()
     columns = found.class_ids.tolist(), found.scores.tolist(), boxes

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from tinywatch.pipeline import batching
 from tinywatch.pipeline.detector import Answer
 from tinywatch.pipeline.events import StreamEvent
-from tinywatch.pipeline.stream import Shot, Stream
+from tinywatch.pipeline.health import OVERLOAD, REDIS
+from tinywatch.pipeline.stream import Settings, Shot, Stream
 
 NO_PICTURE = np.empty((0, 0, 3), np.uint8)
 
@@ -44,7 +45,14 @@ class Queues:
         with self._lock:
             self._discard(stream, len(stream.unpublished))
             stream.ended.set()
-            self._room.pop(stream).notify()
+            if room := self._room.pop(stream, None):
+                room.notify()
+
+    def update(self, stream: Stream, settings: Settings) -> None:
+        with self._lock:
+            stream.settings = settings
+            if room := self._room.get(stream):
+                room.notify()
 
     def streams(self) -> list[Stream]:
         with self._lock:
@@ -54,22 +62,29 @@ class Queues:
         """When the stream has no room, a file waits and a live stream drops its oldest frame."""
         with self._lock:
             while not stream.ended.is_set():
-                if batching.has_room(stream, shot, self._chunk_frames):
+                if stream.live and batching.is_clogged(stream, shot):
+                    stream.counts.dropped[REDIS] += 1
+                    if not self._drop_oldest_settled(stream, Shot):
+                        return
+                elif batching.has_room(stream, shot, self._chunk_frames):
                     self._enqueue(stream, shot)
                     return
-                if not stream.live:
+                elif stream.live:
+                    self._drop_oldest_waiting(stream)
+                else:
                     self._room[stream].wait()
-                    continue
-                stream.dropped += 1
-                if not stream.waiting:
-                    return
-                stream.unpublished.remove(stream.waiting.popleft())
-                self._waiting -= 1
 
-    def announce(self, stream: Stream, change: StreamEvent, *, last: bool = False) -> None:
+    def announce(
+        self,
+        stream: Stream,
+        change: StreamEvent,
+        *,
+        last: bool = False,
+        only_from: Collection[str] = (),
+    ) -> None:
         """Queues a change of state behind the frames so far."""
         with self._lock:
-            if not stream.ended.is_set():
+            if not stream.ended.is_set() and (not only_from or stream.state in only_from):
                 self._append_change(stream, change, last=last)
 
     def abort(self, stream: Stream, change: StreamEvent) -> None:
@@ -135,7 +150,25 @@ class Queues:
         ):
             self._chunk_due.notify()
 
+    def _drop_oldest_waiting(self, stream: Stream) -> None:
+        oldest = stream.waiting.popleft()
+        stream.unpublished.remove(oldest)
+        stream.counts.dropped[OVERLOAD] += 1
+        self._waiting -= 1
+        if stream.waiting:  # the stream keeps its place in the line, so that all slow evenly
+            stream.waiting[0].queued_s = oldest.queued_s
+
+    def _drop_oldest_settled(self, stream: Stream, kind: type) -> bool:
+        for item in stream.unpublished:
+            if isinstance(item, kind) and not (isinstance(item, Shot) and item.found is None):
+                stream.unpublished.remove(item)
+                return True
+        return False
+
     def _append_change(self, stream: Stream, change: StreamEvent, *, last: bool) -> None:
+        if len(stream.unpublished) > 2 * batching.LIVE_BUFFER and stream.live:
+            self._drop_oldest_settled(stream, StreamEvent)
+        stream.enter(change)
         stream.unpublished.append(change)
         if last:
             stream.ended.set()

@@ -1,94 +1,129 @@
 """The thread that decodes, samples and scales one stream."""
 
-import random
+import time
 from datetime import UTC, datetime, timedelta
 
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.container import NotVideoError, RefusedError, VideoError
-from tinywatch.pipeline.events import FAILED, FINISHED, OFFLINE, ONLINE
-from tinywatch.pipeline.frames import Scaler
+from tinywatch.pipeline.events import FAILED, FINISHED, MODEL_CHANGED, OFFLINE, ONLINE
+from tinywatch.pipeline.feed import Feed
+from tinywatch.pipeline.frames import Frame, Scaler
+from tinywatch.pipeline.health import is_blank
+from tinywatch.pipeline.pace import FileTurn, Turns
 from tinywatch.pipeline.queues import Queues
+from tinywatch.pipeline.reconnect import Attempts
 from tinywatch.pipeline.stream import Shot, Stream
 from tinywatch.pipeline.timing import Sampler
 from tinywatch.pipeline.video import Video
 
-RECONNECT_S = (0.5, 4.0)
+BLANK_CHECK_EVERY_S = 1.0
 
 
 class Reader:
-    def __init__(self, stream: Stream, queues: Queues) -> None:
+    def __init__(self, stream: Stream, queues: Queues, turns: Turns) -> None:
         self._stream = stream
         self._queues = queues
+        self._turns = turns
         self._scaler = Scaler()
-        self._has_worked = False
-        self._offline_cause: str | None = None
-        self._reconnect_s = RECONNECT_S[0]
+        self._attempts = Attempts()
+        self._model = stream.settings.model.name
+        self._has_worked = self._online = False
+        self._opened_in_s = 0.0
+        self._blank_check_s = 0.0
 
     def run(self) -> None:
         """Reads a file to its end, and a camera again and again, until the stream has ended."""
         stream = self._stream
-        stream.live = stream.source.is_url
         while not stream.ended.is_set():
+            started_s = time.monotonic()
+            self._online = False
             try:
-                with Video(stream.source) as video:
-                    self._read(video)
+                with Video(stream.source, self._attempts.patience_s) as video:
+                    self._opened_in_s = time.monotonic() - started_s
+                    stream.live, stream.expected_frames = video.live, video.expected_frames
+                    if video.live:
+                        Feed(video, stream, self._turns, self._take_live).run()
+                    else:
+                        self._play(video)
             except TinywatchError as error:
-                if stream.live and self._is_worth_retrying(error):
-                    self._back_off(str(error))
-                else:
-                    self._end(FAILED, str(error))
+                self._fail(error, time.monotonic() - started_s)
             except Exception as error:  # one stream's surprise must not leave a job waiting
-                self._end(FAILED, f"cannot read it: {type(error).__name__}")
+                self._fail(NotVideoError(f"cannot read it: {type(error).__name__}"), 0.0)
             else:
                 cause = f"damaged frames left out: {video.damaged}" if video.damaged else None
                 self._end(FINISHED, cause)
 
-    def _read(self, video: Video) -> None:
-        stream, settings = self._stream, self._stream.settings
-        stream.live, stream.expected_frames = video.live, video.expected_frames
-        wanted = settings.frames if settings.frames and not video.live else slice(None)
+    def _play(self, video: Video) -> None:
+        stream = self._stream
+        wanted = stream.settings.frames or slice(None)
         first = wanted.start or 0
-        resume_at = 0 if video.live else stream.claim.position.frame
         sampler = Sampler(stream.fps)
         began = video.recorded_at
-        online = False
         decoded = 0
-        for frame in video.frames():
+        for frame in video.frames(FileTurn(self._turns)):
             decoded = frame.index + 1
+            stream.counts.received += 1
             if stream.ended.is_set():
                 return
-            if not online:
-                online, self._offline_cause, self._reconnect_s = True, None, RECONNECT_S[0]
-                self._has_worked = True
-                self._queues.announce(stream, stream.change(ONLINE))
+            self._go_online()
             if wanted.stop is not None and frame.index >= wanted.stop:
                 return
-            # The sampler sees the frames before `resume_at` too, so a resumed run picks the same.
-            if frame.index >= first and sampler.is_due(frame.pts_s) and frame.index >= resume_at:
-                shot = Shot(
-                    frame=frame.index,
-                    pts_s=frame.pts_s,
-                    size=frame.size,
-                    time=datetime.now(UTC),
-                    recorded_at=began and began + timedelta(seconds=frame.pts_s),
-                    picture=self._scaler.picture(frame, settings.model.input_size),
-                    original=frame if settings.annotate else None,
-                )
+            sampler.set_fps(stream.fps, frame.pts_s)
+            # The sampler sees what was published before too, so a resumed run picks the same.
+            due = frame.index >= first and sampler.is_due(frame.pts_s)
+            if due and frame.index >= stream.claim.position.frame:
+                shot = self._shoot(frame, datetime.now(UTC))
+                shot.recorded_at = began and began + timedelta(seconds=frame.pts_s)
                 self._queues.put(stream, shot)
         if decoded <= first:
             raise VideoError(f"it has {decoded} frames, so none from frame {first}")
 
+    def _take_live(self, frame: Frame, age_s: float) -> None:
+        self._go_online()
+        shot = self._shoot(frame, datetime.now(UTC) - timedelta(seconds=age_s))
+        if (now_s := time.monotonic()) >= self._blank_check_s:
+            self._blank_check_s = now_s + BLANK_CHECK_EVERY_S
+            counts = self._stream.counts
+            blank = is_blank(shot.picture)
+            counts.blank_since_s = (counts.blank_since_s or now_s) if blank else None
+        self._queues.put(self._stream, shot)
+
+    def _shoot(self, frame: Frame, arrived: datetime) -> Shot:
+        stream, settings = self._stream, self._stream.settings
+        if settings.model.name != self._model:
+            self._model = settings.model.name
+            self._queues.announce(stream, stream.change(MODEL_CHANGED, model=self._model))
+        picture = self._scaler.picture(frame, settings.model.input_size)
+        original = frame if settings.annotate else None
+        return Shot(frame.index, frame.pts_s, frame.size, arrived, settings, picture, original)
+
+    def _go_online(self) -> None:
+        if not self._online:
+            self._stream.counts.reconnects += self._has_worked
+            self._stream.counts.blank_since_s = None
+            self._online = self._has_worked = True
+            self._attempts.succeeded(self._opened_in_s)
+            self._queues.announce(self._stream, self._stream.change(ONLINE))
+
+    def _fail(self, error: TinywatchError, took_s: float) -> None:
+        stream, cause = self._stream, str(error)
+        if not (stream.live and self._is_worth_retrying(error)):
+            self._end(FAILED, cause)
+            return
+        refused = isinstance(error, RefusedError)
+        wait_s = self._attempts.failed(took_s, refused=refused)
+        if refused:
+            cause += f"; trying again in {wait_s / 60:.0f} minutes, or when its URL changes"
+        if (stream.state, stream.cause) != (OFFLINE, cause):
+            self._queues.announce(stream, stream.change(OFFLINE, cause))
+        stream.ended.wait(wait_s)
+
     def _is_worth_retrying(self, error: TinywatchError) -> bool:
+        if self._stream.settings.supervised:
+            return True
         if isinstance(error, NotVideoError):  # a wrong URL, or a camera that is starting again
             return self._has_worked
         return not isinstance(error, RefusedError)
-
-    def _back_off(self, cause: str) -> None:
-        if cause != self._offline_cause:
-            self._offline_cause = cause
-            self._queues.announce(self._stream, self._stream.change(OFFLINE, cause))
-        self._stream.ended.wait(self._reconnect_s * random.uniform(0.5, 1.0))
-        self._reconnect_s = min(2 * self._reconnect_s, RECONNECT_S[1])
 
     def _end(self, kind: str, cause: str | None) -> None:
         self._queues.announce(self._stream, self._stream.change(kind, cause), last=True)

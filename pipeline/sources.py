@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 from urllib.parse import quote
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
+
+PathLike: TypeAlias = str | os.PathLike[str]
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 MAX_NAME_LENGTH = 64
@@ -38,7 +40,7 @@ class Source:
         return self.scheme != "file"
 
     @classmethod
-    def parse(cls, given: str | os.PathLike[str]) -> Self:
+    def parse(cls, given: PathLike) -> Self:
         """Raises UsageError, without repeating it, for a URL that cannot be read."""
         text = os.fspath(given)
         if not (url := URL.fullmatch(text)):
@@ -55,11 +57,12 @@ class Source:
                 " with %2F for a / in the password and %40 for an @ in the path"
             )
         login = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(os.fsencode(login), safe=":%"))
+        login += ":" * (bool(login) and ":" not in login)  # FFmpeg sends no user without it
         location = f"{scheme}://{login}{at}{rest}"
         return cls(location, f"{scheme}://{host[0]}", mend_name(host[1]), scheme)
 
 
-def expand(given: str | os.PathLike[str]) -> list[Source]:
+def expand(given: PathLike) -> list[Source]:
     """The source itself, or a folder's video files in order, those of its subfolders too.
 
     A subfolder that cannot be read is listed as a source, to fail on its own.
@@ -86,6 +89,18 @@ def mend_name(text: str) -> str:
         for char in unicodedata.normalize("NFC", text)
     )
     return "-".join(kept.split())[:MAX_NAME_LENGTH] or "stream"
+
+
+def check_name(text: str, of: str = "stream") -> str:
+    """Returns it in one Unicode form. Raises UsageError if it would have to be mended."""
+    name = unicodedata.normalize("NFC", text)
+    if mend_name(name) != name:
+        # A URL in the name's place is not repeated.
+        example = "" if ":" in name else f", such as {mend_name(name)}"
+        raise UsageError(
+            f"a {of}'s name is 1 to {MAX_NAME_LENGTH} letters, digits, '.', '_' and '-'{example}"
+        )
+    return name
 
 
 def name_variants(name: str) -> Iterator[str]:

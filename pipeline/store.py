@@ -1,36 +1,31 @@
 """What tinywatch keeps in Redis, and the only ways in which it is written."""
 
 import hashlib
+import json
 import secrets
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from urllib.parse import urlsplit
 
 import redis
+from pydantic import BaseModel, ValidationError
 
 from tinywatch.model.errors import TinywatchError, UsageError
-from tinywatch.pipeline.events import DetectionsEvent, Event
+from tinywatch.pipeline import keys
+from tinywatch.pipeline.events import DETECTIONS, FAILED, FINISHED, DetectionsEvent, Event
 
 FORMAT_VERSION = 1
-EVENTS_KEY = "tinywatch:events"
 EVENTS_KEPT_S = 7 * 24 * 3600
 LIVE_EVENTS_KEPT = 10_000
 SOCKET_TIMEOUT_S = 10
+KINDS = {DETECTIONS: "d", FINISHED: "e", FAILED: "e"}
 
-
-def detections_key(stream: str) -> str:
-    return f"tinywatch:detections:{stream}"
-
-
-def _state_key(stream: str) -> str:
-    return f"tinywatch:stream:{stream}"
-
-
-def _model_key(digest: str) -> str:
-    return f"tinywatch:model:{digest}"
+Command: TypeAlias = Sequence[str | int]
+Record = TypeVar("Record", bound=BaseModel)
 
 
 def model_digest(content: bytes) -> str:
@@ -39,6 +34,10 @@ def model_digest(content: bytes) -> str:
 
 class StoreError(TinywatchError):
     """Redis is away, full, or refuses us."""
+
+
+class RedisAwayError(StoreError):
+    """It cannot be reached, or is still starting."""
 
 
 class Position(NamedTuple):
@@ -71,6 +70,15 @@ class Commit:
     live: bool
 
 
+def read_record(kind: type[Record], text: bytes) -> Record:
+    """Raises TinywatchError, without the record's values, for one of another format version."""
+    with suppress(ValidationError):
+        record = kind.model_validate_json(text)
+        if getattr(record, "version", None) == FORMAT_VERSION:
+            return record
+    raise TinywatchError("Redis holds state that a later tinywatch wrote, or that is damaged")
+
+
 def connect(url: str) -> Any:
     try:
         client = redis.Redis.from_url(
@@ -85,6 +93,15 @@ def connect(url: str) -> Any:
     return client
 
 
+def is_local(url: str) -> bool:
+    host = urlsplit(url).hostname
+    return host in (None, "localhost", "::1") or str(host).startswith("127.")
+
+
+def load_script(client: Any, name: str) -> Any:
+    return client.register_script(files(__package__).joinpath(name).read_text())
+
+
 @contextmanager
 def redis_errors() -> Iterator[None]:
     try:
@@ -93,6 +110,8 @@ def redis_errors() -> Iterator[None]:
         raise StoreError("Redis refused the user name or password") from None
     except redis.OutOfMemoryError:
         raise StoreError("Redis is full") from None
+    except (redis.ConnectionError, redis.TimeoutError) as error:
+        raise RedisAwayError(f"cannot reach Redis: {error}") from None
     except redis.RedisError as error:
         raise StoreError(f"cannot use Redis: {error}") from None
 
@@ -102,25 +121,47 @@ class Store:
 
     def __init__(self, url: str) -> None:
         self.redis = connect(url)
-        script = files(__package__).joinpath("commit.lua").read_text()
-        self._commit = self.redis.register_script(script)
+        self._commit = load_script(self.redis, "commit.lua")
+        self._guarded = load_script(self.redis, "guarded.lua")
 
     @redis_errors()
-    def check(self) -> None:
-        version = str(self.redis.info("server")["redis_version"])
+    def check(self) -> str:
+        """The server's name and version."""
+        info = self.redis.info("server")
+        version = str(info["redis_version"])
         if int(version.split(".")[0]) < 7:
             raise StoreError(f"Redis {version} is too old: tinywatch needs 7.0 or later, or Valkey")
+        return (
+            f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {version}"
+        )
+
+    @redis_errors()
+    def risks(self) -> list[tuple[str, str]]:
+        """How the server's settings could lose a service's state, each with what to change."""
+        info = self.redis.info("memory") | self.redis.info("persistence")
+        risks = []
+        if not info.get("aof_enabled"):
+            risks.append(("a restart of it loses streams and events", "set `appendonly yes`"))
+        if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
+            risks.append(("it deletes keys when it is full", "set `maxmemory-policy noeviction`"))
+        return risks
+
+    @redis_errors()
+    def guarded(self, conditions: Sequence[Command], commands: Sequence[Command]) -> Any:
+        """The commands' replies, or None if a condition fails. See `guarded.lua`."""
+        both = ([[*map(str, command)] for command in part] for part in (conditions, commands))
+        return self._guarded(args=[json.dumps(part) for part in both])
 
     @redis_errors()
     def put_model(self, content: bytes) -> str:
         """Stores a model under the hash of its content, which is returned."""
         digest = model_digest(content)
-        self.redis.set(_model_key(digest), content, nx=True)
+        self.redis.set(keys.model(digest), content, nx=True)
         return digest
 
     @redis_errors()
     def get_model(self, digest: str) -> bytes:
-        content: bytes | None = self.redis.get(_model_key(digest))
+        content: bytes | None = self.redis.get(keys.model(digest))
         if content is None:
             raise StoreError("the model is no longer in Redis")
         return content
@@ -131,16 +172,18 @@ class Store:
 
         The stream goes on from `written` or from what Redis holds, whichever is further.
         """
-        state, owner = _state_key(stream), secrets.token_hex(16)
+        state, owner = keys.state(stream), secrets.token_hex(16)
 
         def attempt(pipe: Any) -> Claim | None:
             holder, seq, frame = pipe.hmget(state, "job", "seq", "frame")
-            if holder != job.encode() and pipe.exists(state, detections_key(stream)):
+            if holder != job.encode() and pipe.exists(state, keys.detections(stream)):
                 return None
             position = max(written, Position(int(seq or 0), int(frame or 0)))
             fields = {"version": FORMAT_VERSION, "job": job, "owner": owner, "commits": 0}
             pipe.multi()
             pipe.hset(state, mapping=fields | position._asdict())
+            pipe.hdel(state, "ended")
+            pipe.sadd(keys.STREAMS, stream)
             return Claim(stream, owner, position)
 
         claim: Claim | None = self.redis.transaction(attempt, state, value_from_callable=True)
@@ -152,15 +195,12 @@ class Store:
 
         Returns the claims that no longer hold, for which nothing was written.
         """
-        keys = [EVENTS_KEY]
+        used = [keys.EVENTS]
         args: list[str | int] = [max(0, int((time.time() - EVENTS_KEPT_S) * 1000))]
         for commit in commits:
-            keys += [_state_key(commit.claim.stream), detections_key(commit.claim.stream)]
+            used += [keys.state(commit.claim.stream), keys.detections(commit.claim.stream)]
             keep = LIVE_EVENTS_KEPT if commit.live else 0
             args += [commit.claim.owner, commit.number, *commit.position, keep, len(commit.events)]
             for event in commit.events:
-                args += [
-                    "d" if isinstance(event, DetectionsEvent) else "s",
-                    event.model_dump_json(),
-                ]
-        return [commits[place].claim for place in self._commit(keys, args)]
+                args += [KINDS.get(event.type, "s"), event.model_dump_json()]
+        return [commits[place].claim for place in self._commit(used, args)]

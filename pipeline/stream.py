@@ -2,15 +2,16 @@
 
 import threading
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.layout import Size
-from tinywatch.pipeline.events import StreamEvent
+from tinywatch.pipeline.events import DEGRADED, FAILED, MODEL_CHANGED, OFFLINE, StreamEvent
 from tinywatch.pipeline.frames import Frame
+from tinywatch.pipeline.health import Counts, Health
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim
 
@@ -37,6 +38,10 @@ class Settings:
     """None for every frame of a file, and LIVE_FPS of a live stream."""
     frames: slice | None = None
     annotate: Path | None = None
+    supervised: bool = False
+    """Whether a service watches over it: it is then tried again, whatever went wrong."""
+    held: bool = False
+    """Whether a file has to wait, as Redis has no room for its events."""
 
 
 @dataclass(slots=True, eq=False)
@@ -47,11 +52,13 @@ class Shot:
     pts_s: float
     size: Size
     time: datetime
-    recorded_at: datetime | None
+    settings: Settings
+    """Those of the moment when it was taken."""
     picture: Picture
     """At the model's input size. Emptied once `found` is set."""
     original: Frame | None = None
     """Kept only to be annotated."""
+    recorded_at: datetime | None = None
     queued_s: float = 0.0
     found: Detections | None = None
 
@@ -69,8 +76,12 @@ class Stream:
     claim: Claim
     live: bool = False
     expected_frames: int | None = None
-    dropped: int = 0
-    """Sampled frames that were not looked at, because the detectors were behind."""
+    state: str | None = None
+    """The type of its latest change of state."""
+    cause: str | None = None
+    last_error: str | None = None
+    counts: Counts = field(default_factory=Counts)
+    health: Health = field(default_factory=Health)
     ended: threading.Event = field(default_factory=threading.Event)
     """Set once its last event is queued."""
     waiting: deque[Shot] = field(default_factory=deque)
@@ -82,12 +93,39 @@ class Stream:
     def fps(self) -> float | None:
         return self.settings.fps or (LIVE_FPS if self.live else None)
 
-    def change(self, kind: str, cause: str | None = None) -> StreamEvent:
-        return StreamEvent(type=kind, stream=self.claim.stream, cause=cause)
+    def change(self, kind: str, cause: str | None = None, model: str | None = None) -> StreamEvent:
+        return StreamEvent(type=kind, stream=self.claim.stream, cause=cause, model=model)
+
+    def enter(self, change: StreamEvent) -> None:
+        if change.type != MODEL_CHANGED:
+            self.state, self.cause = change.type, change.cause
+        if change.type in (OFFLINE, DEGRADED, FAILED):
+            self.last_error = change.cause
+
+    def status(self) -> "StreamStatus":
+        return StreamStatus(
+            owner=self.claim.owner,
+            settings=self.settings,
+            live=self.live,
+            state=self.state,
+            cause=self.cause,
+            last_error=self.last_error,
+            expected_frames=self.expected_frames,
+            fps_in=self.health.fps_in,
+            fps_out=self.health.fps_out,
+            counts=replace(self.counts),
+        )
 
 
 @dataclass(frozen=True)
 class StreamStatus:
+    owner: str
+    settings: Settings
     live: bool
+    state: str | None
+    cause: str | None
+    last_error: str | None
     expected_frames: int | None
-    dropped: int
+    fps_in: float
+    fps_out: float
+    counts: Counts

@@ -1,65 +1,82 @@
-"""Reading several streams' events from Redis, each in order."""
+"""Reading several streams' events from Redis, each in order, as a subscriber on its own."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from tinywatch.pipeline.events import GAP, DetectionsEvent, Event, StreamEvent
-from tinywatch.pipeline.store import EVENTS_KEY, detections_key, redis_errors
+from tinywatch.pipeline import keys
+from tinywatch.pipeline.events import GAP, REMOVED, DetectionsEvent, Event, StreamEvent
+from tinywatch.pipeline.store import redis_errors
 
 Start: TypeAlias = Literal["now", "beginning"]
 
 READ_COUNT = 256
+READ_ALL_COUNT = 8192  # over all streams, which bounds the memory of catching up
 BEGINNING = b"0-0"
 
 
 @dataclass
 class _Cursor:
     entry_id: bytes
-    next_seq: int | None
+    next_seq: int
+    skip_below: int = 0
 
 
 class Subscription:
     """A stream's state changes never overtake the detections that came before them."""
 
-    def __init__(self, redis: Any, start: Start) -> None:
+    @redis_errors()
+    def __init__(
+        self, redis: Any, names: Collection[str] | None, start: Start, *, detections: bool = True
+    ) -> None:
+        """With `names` None, it follows every stream, those that come later too."""
         self._redis = redis
+        self._names = None if names is None else set(names)
+        self._detections = detections
         self._cursors: dict[str, _Cursor] = {}
-        self._changes_id = BEGINNING if start == "beginning" else self._last(EVENTS_KEY)[0]
+        newest = redis.xrevrange(keys.EVENTS, count=1) if start == "now" else []
+        self._changes_id = newest[0][0] if newest else BEGINNING
+        if detections:
+            self._place_cursors(list(stream_names(redis) if names is None else names), start)
 
-    def follow(self, stream: str, from_seq: int | None) -> None:
-        """Adds a stream, from a `seq` or, with None, from now."""
-        entry_id = BEGINNING
-        if from_seq is None:
-            entry_id, last = self._last(detections_key(stream))
-            from_seq = DetectionsEvent.model_validate_json(last).seq + 1 if last else None
-        self._cursors[stream] = _Cursor(entry_id, from_seq)
+    def follow(self, stream: str, from_seq: int) -> None:
+        self._cursors[stream] = _Cursor(BEGINNING, from_seq, skip_below=from_seq)
+        if self._names is not None:
+            self._names.add(stream)
 
     def drop(self, stream: str) -> None:
         del self._cursors[stream]
+        if self._names is not None:
+            self._names.remove(stream)
 
     @redis_errors()
     def read(self, timeout_s: float) -> list[Event]:
-        """The next events, with a `gap` where some were trimmed away. Empty after the timeout."""
-        positions = {detections_key(name): at.entry_id for name, at in self._cursors.items()}
-        positions[EVENTS_KEY] = self._changes_id
-        reply = self._redis.xread(positions, READ_COUNT, block=max(1, int(timeout_s * 1000)))
-        batches = {key.decode(): entries for key, entries in reply}
-        changes = batches.pop(EVENTS_KEY, [])
+        """The next events, with a `gap` where some are missing. Empty after the timeout."""
+        count = max(1, min(READ_COUNT, READ_ALL_COUNT // (len(self._cursors) + 1)))
+        positions = {keys.detections(name): at.entry_id for name, at in self._cursors.items()}
+        batches = read_new(
+            self._redis, positions | {keys.EVENTS: self._changes_id}, count, timeout_s
+        )
+        changes = [
+            (entry_id, StreamEvent.model_validate_json(fields[b"json"]))
+            for entry_id, fields in batches.pop(keys.EVENTS, [])
+        ]
+        if self._found_new_streams([change for _, change in changes]):
+            return []
 
         timed: list[tuple[int, Event]] = []
         unread_from_ms = {}
         for key, entries in batches.items():
-            stream = key.removeprefix(detections_key(""))
-            timed += self._detections(stream, entries)
-            if len(entries) == READ_COUNT:
-                unread_from_ms[stream] = _milliseconds(entries[-1][0])
-        for entry_id, fields in changes:
-            change = StreamEvent.model_validate_json(fields[b"json"])
-            moment_ms = _milliseconds(entry_id)
+            stream = key.removeprefix(keys.detections(""))
+            timed += self._check_order(stream, entries)
+            if len(entries) == count:
+                unread_from_ms[stream] = milliseconds(entries[-1][0])
+        for entry_id, change in changes:
+            moment_ms = milliseconds(entry_id)
             if moment_ms >= unread_from_ms.get(change.stream, moment_ms + 1):
                 break
             self._changes_id = entry_id
-            if change.stream in self._cursors:
+            if self._names is None or change.stream in self._names:
                 timed.append((moment_ms, change))
         return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
 
@@ -68,32 +85,80 @@ class Subscription:
         """Deletes the detections that have been read. Only for a Redis with no other reader."""
         with self._redis.pipeline(transaction=False) as pipe:
             for stream, cursor in self._cursors.items():
-                moment, _, number = cursor.entry_id.decode().partition("-")
-                after = f"{moment}-{int(number) + 1}"
-                pipe.xtrim(detections_key(stream), minid=after, approximate=False)
+                pipe.xtrim(keys.detections(stream), minid=after(cursor.entry_id), approximate=False)
             pipe.execute()
 
-    def _detections(self, stream: str, entries: list[Any]) -> list[tuple[int, Event]]:
+    def _place_cursors(self, names: list[str], start: Start) -> None:
+        with self._redis.pipeline(transaction=False) as pipe:
+            for name in names:
+                pipe.hget(keys.state(name), "seq")
+                (pipe.xrevrange if start == "now" else pipe.xrange)(keys.detections(name), count=1)
+            replies = pipe.execute()
+        for name, seq, entries in zip(names, replies[::2], replies[1::2], strict=True):
+            self._cursors[name] = cursor = _Cursor(BEGINNING, int(seq or 0))
+            for entry_id, fields in entries:
+                cursor.next_seq = DetectionsEvent.model_validate_json(fields[b"json"]).seq
+                if start == "now":
+                    cursor.entry_id, cursor.next_seq = entry_id, cursor.next_seq + 1
+
+    def _found_new_streams(self, changes: list[StreamEvent]) -> bool:
+        """A stream goes online before its first detections, so that is when to look for it."""
+        if self._names is not None or not self._detections:
+            return False
+        if all(one.stream in self._cursors and one.type != REMOVED for one in changes):
+            return False
+        before = self._cursors
+        names = stream_names(self._redis)
+        self._cursors = {name: before.get(name) or _Cursor(BEGINNING, 0) for name in names}
+        return self._cursors.keys() != before.keys()
+
+    def _check_order(self, stream: str, entries: list[Any]) -> list[tuple[int, Event]]:
         cursor = self._cursors[stream]
         timed: list[tuple[int, Event]] = []
-        for cursor.entry_id, fields in entries:
+        for entry_id, fields in entries:
             event = DetectionsEvent.model_validate_json(fields[b"json"])
-            expected = event.seq if cursor.next_seq is None else cursor.next_seq
-            if event.seq < expected:
-                continue
-            moment_ms = _milliseconds(cursor.entry_id)
-            if event.seq > expected:
-                cause = f"events {expected} to {event.seq - 1} are no longer in Redis"
-                timed.append((moment_ms, StreamEvent(type=GAP, stream=stream, cause=cause)))
-            timed.append((moment_ms, event))
-            cursor.next_seq = event.seq + 1
+            if event.seq >= cursor.skip_below:
+                if event.seq != cursor.next_seq and self._is_reborn(stream, cursor):
+                    cursor.next_seq = 0
+                if event.seq != cursor.next_seq:
+                    timed.append((milliseconds(entry_id), gap(stream, cursor.next_seq, event.seq)))
+                timed.append((milliseconds(entry_id), event))
+                cursor.next_seq = event.seq + 1
+            cursor.entry_id = entry_id
         return timed
 
-    @redis_errors()
-    def _last(self, key: str) -> tuple[bytes, bytes | None]:
-        entries = self._redis.xrevrange(key, count=1)
-        return (entries[0][0], entries[0][1][b"json"]) if entries else (BEGINNING, None)
+    def _is_reborn(self, stream: str, cursor: _Cursor) -> bool:
+        """Whether the stream was removed and added again since the cursor's event."""
+        added_ms = self._redis.hget(keys.state(stream), "added_ms")
+        return cursor.entry_id != BEGINNING and int(added_ms or 0) >= milliseconds(cursor.entry_id)
 
 
-def _milliseconds(entry_id: bytes) -> int:
+def stream_names(redis: Any) -> set[str]:
+    return {name.decode() for name in redis.smembers(keys.STREAMS)}
+
+
+def read_new(
+    redis: Any, positions: dict[str, bytes], count: int, timeout_s: float
+) -> dict[str, list[Any]]:
+    """Each key's entries after its position, as of one moment. Waits for there to be some."""
+    reply = redis.xread(positions, count, block=max(1, int(timeout_s * 1000)))
+    # Redis 7.0 answers a waiting reader with only the first key that a commit wrote to.
+    if len(positions) > len(reply) == 1 and reply[0][0].decode() == keys.EVENTS:
+        reply = redis.xread(positions, count)
+    return {key.decode(): entries for key, entries in reply}
+
+
+def gap(stream: str, expected_seq: int, found_seq: int) -> StreamEvent:
+    cause = f"events {expected_seq} to {found_seq - 1} are no longer in Redis"
+    if found_seq < expected_seq:
+        cause = f"Redis lost events {found_seq} to {expected_seq - 1}, so those numbers come again"
+    return StreamEvent(type=GAP, stream=stream, cause=cause)
+
+
+def milliseconds(entry_id: bytes) -> int:
     return int(entry_id.partition(b"-")[0])
+
+
+def after(entry_id: bytes) -> str:
+    moment, _, number = entry_id.decode().partition("-")
+    return f"{moment}-{int(number) + 1}"

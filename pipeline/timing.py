@@ -1,13 +1,20 @@
 """Which moment a frame shows, and which frames are due at a wanted rate."""
 
+import math
+
 MAX_REORDER_S = 1.0
+MAX_LEAD_S = 30.0
+MIN_STEP_S = 0.002  # a camera's timestamps that are closer than this are no measure of time
 ROUNDING_S = 0.002  # Matroska and FLV round timestamps to the millisecond
 
 
 class FrameClock:
     """Turns timestamps that may be missing, repeat or jump back into ever rising seconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, live: bool = False) -> None:
+        """A live one also knows that time cannot crawl, or leap ahead of our own."""
+        self._least_step_s = MIN_STEP_S if live else 0.0
+        self._most_lead_s = MAX_LEAD_S if live else math.inf
         self._origin_s: float | None = None
         self._last_s: float | None = None
 
@@ -15,10 +22,11 @@ class FrameClock:
         """Seconds from the first frame. `step_s` is the best guess of the time since the last."""
         seconds = 0.0 if self._last_s is None else self._last_s + step_s
         if stamp_s is not None:
-            if self._origin_s is None or stamp_s - self._origin_s < seconds - MAX_REORDER_S:
+            told_s = -math.inf if self._origin_s is None else stamp_s - self._origin_s
+            if not seconds - MAX_REORDER_S <= told_s <= seconds + self._most_lead_s:
                 self._origin_s = stamp_s - seconds
-            elif self._last_s is not None and stamp_s - self._origin_s > self._last_s:
-                seconds = stamp_s - self._origin_s
+            elif self._last_s is not None and told_s > self._last_s + self._least_step_s:
+                seconds = told_s
         self._last_s = seconds
         return seconds
 
@@ -51,9 +59,18 @@ class Sampler:
         self._fps = fps
         self._last_slot = -1
 
+    def set_fps(self, fps: float | None, now_s: float) -> None:
+        if fps != self._fps:
+            self._fps = fps
+            self._last_slot = self._slot(now_s) - 1
+
+    def would_be_due(self, seconds: float) -> bool:
+        return self._fps is None or self._slot(seconds) > self._last_slot
+
     def is_due(self, seconds: float) -> bool:
-        if self._fps is None:
-            return True
-        slot = int((seconds + ROUNDING_S) * self._fps)
-        due, self._last_slot = slot > self._last_slot, slot
+        """As `would_be_due`, and takes the frame."""
+        due, self._last_slot = self.would_be_due(seconds), self._slot(seconds)
         return due
+
+    def _slot(self, seconds: float) -> int:
+        return int((seconds + ROUNDING_S) * (self._fps or 0))

@@ -1,8 +1,7 @@
-"""One pass over a file, or one connection to a camera."""
+"""An open source, and one pass over it if it is a file. `feed.py` reads cameras."""
 
-import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Self
 
@@ -12,7 +11,6 @@ from tinywatch.pipeline.container import (
     MAX_MEGAPIXELS,
     READ_TIMEOUT_S,
     VideoError,
-    cause_of,
     check_size,
     kind_of,
     open_container,
@@ -23,41 +21,40 @@ from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.timing import FrameClock, FrameCounter
 from tinywatch.pipeline.truncation import Extent
 
-FIRST_FRAME_TIMEOUT_S = 30.0
 FALLBACK_STEP_S = 0.04
+AT_ONCE = nullcontext()
 
 
 class Video:
     """Open, read and close it in one thread: closing from another crashes FFmpeg."""
 
-    def __init__(self, source: Source) -> None:
-        self._container = open_container(source)
+    def __init__(self, source: Source, patience_s: float = READ_TIMEOUT_S) -> None:
+        self.container = open_container(source, patience_s)
         try:
-            self._stream = video_stream(self._container)
+            self.track = video_stream(self.container)
         except VideoError:
-            self._container.close()
+            self.container.close()
             raise
-        self._stream.codec_context.thread_count = 1
-        self._stream.codec_context.options = {"max_pixels": str(MAX_MEGAPIXELS * 1_050_000)}
-        self._kind = kind_of(self._container)
+        self.track.codec_context.thread_count = 1
+        self.track.codec_context.options = {"max_pixels": str(MAX_MEGAPIXELS * 1_050_000)}
+        self.kind = kind_of(self.container)
         self._is_url = source.is_url
         # Some cameras send Motion JPEG with a made-up Content-Length.
-        sized = (self._container.size or 0) > 0 and "jpeg" not in self._kind
+        sized = (self.container.size or 0) > 0 and "jpeg" not in self.kind
         self.live = source.is_url and (
-            self._kind == "rtsp" or not (self._container.duration or sized)
+            self.kind == "rtsp" or not (self.container.duration or sized)
         )
         self._counter = FrameCounter()
         self._bad_packets = 0
         self._bad_pictures = 0
         self._damaged_at: int | None = None
-        self._extent = Extent(self._container, self._stream)
-        self._deadline_s = time.monotonic() + FIRST_FRAME_TIMEOUT_S
+        self._extent = Extent(self.container, self.track)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._container.close()
+        self.container.close()
 
     @property
     def damaged(self) -> int:
@@ -69,36 +66,31 @@ class Video:
         """What the file declares. Good for a progress bar, and for nothing that must be exact."""
         if self.live:
             return None
-        seconds = (self._container.duration or 0) / av.time_base
-        return self._stream.frames or round(seconds * (self._stream.average_rate or 0)) or None
+        seconds = (self.container.duration or 0) / av.time_base
+        return self.track.frames or round(seconds * (self.track.average_rate or 0)) or None
 
     @property
     def recorded_at(self) -> datetime | None:
-        if self.live:
-            return None
         with suppress(KeyError, ValueError, OverflowError):
-            moment = datetime.fromisoformat(self._container.metadata["creation_time"])
+            moment = datetime.fromisoformat(self.container.metadata["creation_time"])
             if 1970 < moment.year < 9000:  # a device without a clock writes its epoch
                 return moment.replace(tzinfo=moment.tzinfo or UTC)
         return None
 
-    def frames(self) -> Iterator[Frame]:
-        """Every sound picture, in order. Raises VideoError after the last if the rest is lost."""
+    def frames(self, turn: AbstractContextManager[None] = AT_ONCE) -> Iterator[Frame]:
+        """Every sound picture, in order. Raises VideoError after the last if the rest is lost.
+
+        Each packet is decoded within `turn`.
+        """
         clock = FrameClock()
         orientation = None
-        arrived_s = time.monotonic()
-        for raw in self._decode():
+        for raw in self._decode(turn):
             check_size(raw.width, raw.height)
             if orientation is None:
                 orientation = Orientation.of(raw)
-            if self.live:
-                step_s = time.monotonic() - arrived_s
-                arrived_s += step_s
-                self._deadline_s = arrived_s + READ_TIMEOUT_S
-            else:
-                step_s = raw.duration * float(raw.time_base or 0) or FALLBACK_STEP_S
+            step_s = raw.duration * float(raw.time_base or 0) or FALLBACK_STEP_S
             # AVI has only decoding times, from which FFmpeg guesses `pts` wrongly for B-frames.
-            stamp = raw.dts if self._kind == "avi" else raw.pts
+            stamp = raw.dts if self.kind == "avi" else raw.pts
             stamp_s = None if stamp is None else stamp * float(raw.time_base or 0)
             pts_s = clock.read(stamp_s, step_s)
             if raw.is_corrupt:
@@ -108,9 +100,7 @@ class Video:
             if not raw.is_corrupt:
                 yield Frame(raw, orientation, index, pts_s)
         count = self._counter.index + 1
-        if self.live:
-            raise VideoError("the stream ended")
-        if not count and self._is_url and self._kind == "mov":
+        if not count and self._is_url and self.kind == "mov":
             raise VideoError("this MP4 has its index at the end, so its server must allow ranges")
         since_damage = None if self._damaged_at is None else count - 1 - self._damaged_at
         if self._extent.is_cut_short(since_damage):
@@ -118,30 +108,24 @@ class Video:
         if not count:
             raise VideoError("none of its pictures can be decoded")
 
-    def _decode(self) -> Iterator[av.VideoFrame]:
-        waiting_for_keyframe = self.live
+    def _decode(self, turn: AbstractContextManager[None]) -> Iterator[av.VideoFrame]:
         for packet in self._video_packets():
-            if waiting_for_keyframe and (packet is None or not packet.is_keyframe):
-                continue
-            waiting_for_keyframe = False
             try:
-                yield from self._stream.decode(packet)
+                with turn:
+                    pictures = self.track.decode(packet)
             except av.FFmpegError:
                 self._bad_packets += 1
                 self._damaged_at = self._counter.index
-                waiting_for_keyframe = self.live
+            else:
+                yield from pictures
 
     def _video_packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
         """Ends with None, which has the decoder give up the pictures that it holds back."""
         try:
-            for packet in self._container.demux():
-                if self.live and time.monotonic() > self._deadline_s:
-                    raise VideoError("it sends no pictures")
+            for packet in self.container.demux():
                 self._extent.add(packet)
-                if packet.size and packet.stream is self._stream:
+                if packet.size and packet.stream is self.track:
                     yield packet  # type: ignore[misc]
-        except av.FFmpegError as error:
-            if self.live:
-                raise VideoError(cause_of(error)) from None
+        except av.FFmpegError:
             self._extent.tear()
         yield None

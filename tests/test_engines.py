@@ -14,6 +14,7 @@ from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.engine import load_engine
 from tinywatch.model.errors import UsageError
 from tinywatch.model.metrics import SCORING, ap50
+from tinywatch.model.names import class_ids
 from tinywatch.model.network import restore
 from tinywatch.model.outcome import Scores
 from tinywatch.model.saved import Model
@@ -98,9 +99,9 @@ def test_a_later_format_is_refused_by_its_version(exact):
 
 
 def test_classes_are_found_in_any_case_and_a_slip_gets_the_nearest(exact):
-    assert exact.class_ids(["BLUE"]) == (1,)
+    assert class_ids(["BLUE"], exact.spec.classes) == (1,)
     with pytest.raises(UsageError, match=r"no class 'blu'; it has blue$"):
-        exact.class_ids(["blu"])
+        class_ids(["blu"], exact.spec.classes)
 
 
 @pytest.mark.parametrize(

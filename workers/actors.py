@@ -2,14 +2,16 @@
 
 import logging
 import math
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import ray
-from ray.exceptions import GetTimeoutError, RayActorError, RayError
+from ray.exceptions import GetTimeoutError, RayActorError, RayError, RayTaskError
 
 from tinywatch.model.engine import Device
 from tinywatch.model.errors import TinywatchError
@@ -19,14 +21,16 @@ from tinywatch.pipeline.store import Claim, Store
 from tinywatch.pipeline.stream import Settings
 from tinywatch.pipeline.worker import STOP_TIMEOUT_S, StreamWorker, WorkerStatus
 from tinywatch.workers.cluster import Room, explain
+from tinywatch.workers.launch import CPU_DETECTORS_PER_STREAM, Workload
 
 log = logging.getLogger(__name__)
 
 CHUNKS_PER_DETECTOR = 2  # one at work and one on its way, so that it never idles
-CPU_DETECTORS_PER_STREAM = 4  # more than one decoder can feed
 CPUS_PER_STREAM_WORKER = 4  # its Python takes well under one; FFmpeg runs beside it
 CALL_TIMEOUT_S = 60.0
 RESEND_FOR_S = 30.0
+HUNG_AFTER_S = 5.0
+MAX_FAILED_CALLS = 30
 
 
 class DetectorActor(Detector):
@@ -35,8 +39,10 @@ class DetectorActor(Detector):
 
 
 class StreamWorkerActor(StreamWorker):
-    def __init__(self, redis_url: str, lanes: Sequence[Any]) -> None:
-        super().__init__(Store(redis_url), [partial(_send, detector) for detector in lanes])
+    def __init__(self, redis_url: str, lanes: Sequence[str], cores: int) -> None:
+        """`lanes` name detectors. Handles as arguments would not outlast a restart."""
+        sends = [partial(_send, ray.get_actor(name)) for name in lanes]
+        super().__init__(Store(redis_url), sends, cores)
 
 
 def _send(detector: Any, chunk: list[Request]) -> Answer:
@@ -54,36 +60,54 @@ def _send(detector: Any, chunk: list[Request]) -> Answer:
 
 
 class RemoteWorker:
-    def __init__(self, actor: Any) -> None:
+    """A service's is killed when it hangs or crashes, and Ray then starts it again, empty."""
+
+    def __init__(self, actor: Any, *, restarts: bool) -> None:
         self._actor = actor
+        self._restarts = restarts
+        self._failed_calls = 0
 
     def add(self, source: Source, settings: Settings, claim: Claim) -> None:
         self._call(self._actor.add.remote(source, settings, claim))
+
+    def update(self, name: str, settings: Settings) -> None:
+        self._call(self._actor.update.remote(name, settings))
+
+    def remove(self, name: str) -> None:
+        self._call(self._actor.remove.remote(name))
 
     def status(self) -> WorkerStatus:
         status: WorkerStatus = self._call(self._actor.status.remote())
         return status
 
-    @staticmethod
-    def _call(result: Any) -> Any:
+    def _call(self, result: Any) -> Any:
         try:
-            return ray.get(result, timeout=CALL_TIMEOUT_S)
-        except (RayActorError, GetTimeoutError):
+            answer = ray.get(result, timeout=HUNG_AFTER_S if self._restarts else CALL_TIMEOUT_S)
+        except (RayActorError, GetTimeoutError, RayTaskError) as error:
+            self._failed_calls += 1
+            if self._restarts and self._failed_calls > MAX_FAILED_CALLS:
+                raise RayError("a stream worker does not start again") from None
+            if self._restarts and self._failed_calls == 1 and not isinstance(error, RayActorError):
+                ray.kill(self._actor, no_restart=False)
             raise TinywatchError("a stream worker died; its streams are unfinished") from None
+        self._failed_calls = 0
+        return answer
 
 
 @contextmanager
 def start_actors(
-    redis_url: str, model_digest: str, device: str, streams: int, here: Room, anywhere: Room
+    redis_url: str, device: str, job: Workload | None, here: Room, anywhere: Room
 ) -> Iterator[tuple[list[RemoteWorker], str]]:
     """Yields the stream workers, which run `here` with the files, and a line on the engine."""
     on_gpu = anywhere.wants_gpu(device)
+    model_digest, streams = job or (None, sys.maxsize)
     while True:
         with ExitStack() as stack:
             most = anywhere.gpus if on_gpu else anywhere.cpus
             count = min(most, streams * (1 if on_gpu else CPU_DETECTORS_PER_STREAM))
-            detectors = [_start_detector(stack, redis_url, on_gpu, anywhere) for _ in range(count)]
-            workers = _start_workers(stack, redis_url, detectors, streams, here)
+            names = [f"tinywatch-detector-{uuid4().hex}" for _ in range(count)]
+            detectors = [_start_detector(stack, one, redis_url, on_gpu, anywhere) for one in names]
+            workers = _start_workers(stack, redis_url, names, streams, here, restarts=not job)
             try:
                 loads = [detector.load.remote(model_digest) for detector in detectors]
                 checks = [worker.status.remote() for worker in workers]
@@ -97,12 +121,16 @@ def start_actors(
                 on_gpu = False
                 continue
             stack.callback(_stop, workers)
-            yield [RemoteWorker(worker) for worker in workers], f"{count} × {engine}"
+            yield (
+                [RemoteWorker(worker, restarts=not job) for worker in workers],
+                f"{count} × {engine}",
+            )
             return
 
 
-def _start_detector(stack: ExitStack, redis_url: str, on_gpu: bool, room: Room) -> Any:
+def _start_detector(stack: ExitStack, name: str, redis_url: str, on_gpu: bool, room: Room) -> Any:
     actor = ray.remote(DetectorActor).options(
+        name=name,
         num_cpus=0 if on_gpu else 1,
         num_gpus=1 if on_gpu else 0,
         label_selector=room.selector,
@@ -115,15 +143,21 @@ def _start_detector(stack: ExitStack, redis_url: str, on_gpu: bool, room: Room) 
 
 
 def _start_workers(
-    stack: ExitStack, redis_url: str, detectors: list[Any], streams: int, room: Room
+    stack: ExitStack, redis_url: str, detectors: list[str], streams: int, room: Room, restarts: bool
 ) -> list[Any]:
     count = min(streams, math.ceil(room.cpus / CPUS_PER_STREAM_WORKER))
     lanes = detectors * max(CHUNKS_PER_DETECTOR, math.ceil(2 * count / len(detectors)))
     # They reserve no CPU: on a small machine, that would leave the detectors none.
     actor = ray.remote(StreamWorkerActor).options(
-        num_cpus=0, label_selector=room.selector, enable_task_events=False
+        num_cpus=0,
+        label_selector=room.selector,
+        max_restarts=-1 if restarts else 0,
+        enable_task_events=False,
     )
-    workers: list[Any] = [actor.remote(redis_url, lanes[number::count]) for number in range(count)]
+    cores = math.ceil(room.cpus / count)
+    workers: list[Any] = [
+        actor.remote(redis_url, lanes[number::count], cores) for number in range(count)
+    ]
     for worker in workers:
         stack.callback(ray.kill, worker)
     return workers

@@ -1,31 +1,24 @@
 """`detect`: starts the pipeline, runs one job on it, and stops it."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TypeAlias
-from urllib.parse import urlsplit
 
 from tinywatch.model.decoding import Query
 from tinywatch.model.errors import UsageError
+from tinywatch.model.names import class_ids
 from tinywatch.model.saved import Model
 from tinywatch.pipeline.embedded_redis import embedded_redis
 from tinywatch.pipeline.job import Job, Services
 from tinywatch.pipeline.journal import Header, Journal
 from tinywatch.pipeline.plan import Task, annotation_path, list_tasks, name_tasks
 from tinywatch.pipeline.scratch import scratch_folder
-from tinywatch.pipeline.sources import mend_name
+from tinywatch.pipeline.sources import PathLike, mend_name
 from tinywatch.pipeline.store import Store, model_digest
 from tinywatch.pipeline.stream import Settings, StreamModel
-from tinywatch.workers.cluster import ray_cluster, room
+from tinywatch.workers.launch import Workload, start_pipeline
 from tinywatch.workers.options import check_device, check_frames, check_writable
-
-PathLike: TypeAlias = str | os.PathLike[str]
-
-OBJECT_STORE_BYTES_PER_CPU = 64 << 20  # twice the chunks that can be in flight
-THIS_MACHINE = (None, "localhost", "::1")
 
 
 @contextmanager
@@ -56,7 +49,7 @@ def detect(
     check_device(device)
     loaded = Model.load(model)
     content = loaded.to_bytes()
-    query = Query(min_score, iou, loaded.class_ids(classes) or None, across_classes)
+    query = Query(min_score, iou, class_ids(classes, loaded.spec.classes) or None, across_classes)
     digest = model_digest(content)
     name = mend_name(Path(model).name)
     stream_model = StreamModel(name, digest, loaded.spec.classes, loaded.spec.input_size)
@@ -85,14 +78,8 @@ def _start(
     stack.callback(store.redis.close)
     store.check()
     digest = store.put_model(model)
-    object_store_bytes = OBJECT_STORE_BYTES_PER_CPU * max(2, min(os.cpu_count() or 1, 4 * streams))
-    stack.enter_context(ray_cluster(ray, scratch, object_store_bytes))
-    from tinywatch.workers.actors import start_actors  # imports Ray, so only after its settings
-
-    host = urlsplit(url).hostname
-    local_redis = host in THIS_MACHINE or str(host).startswith("127.")
-    rooms = room(this_node_only=True), room(this_node_only=local_redis or not ray)
-    workers, engine = stack.enter_context(start_actors(url, digest, device, streams, *rooms))
+    job = Workload(digest, streams)
+    workers, engine = stack.enter_context(start_pipeline(url, ray, scratch, device, job))
     return Services(store, workers, engine, sole_reader=not redis)
 
 

@@ -1,0 +1,39 @@
+"""Options that several commands take."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+Ray = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", envvar="TINYWATCH_RAY", help="A Ray cluster. Default: embedded."),
+]
+Redis = Annotated[
+    str | None, Option(metavar="URL", envvar="TINYWATCH_REDIS", help="A Redis. Default: embedded.")
+]
+DEVICE = Option(metavar="auto|cpu|cuda", envvar="TINYWATCH_DEVICE")
+Device = Annotated[str, DEVICE]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+MIN_SCORE = Option(help="Leave out boxes that score less.")
+IOU = Option(help="Of two boxes that overlap more, keep the better.")
+CLASSES = Option(metavar="A,B", help="Only these classes.")
+Fps = Annotated[
+    float | None, Option(help="Frames a second. Default: all of a file, 5 of a camera.")
+]
+
+
+def commands(about: str) -> typer.Typer:
+    return typer.Typer(
+        help=about,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def split_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]

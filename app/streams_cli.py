@@ -1,0 +1,158 @@
+"""`tinywatch streams` and `tinywatch models`: changing what the service does, while it runs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from tinywatch.app.options import CLASSES, IOU, MIN_SCORE, AsJson, Fps, Redis, commands, split_names
+from tinywatch.app.output import say
+from tinywatch.model.errors import TinywatchError, UsageError
+
+if TYPE_CHECKING:
+    from tinywatch.pipeline import Client
+
+streams = commands("Add, change, remove and list the service's streams.")
+models = commands("Add and list the service's models.")
+
+Model = Annotated[str | None, Option(metavar="FILE|NAME", help="A model's file, or its name.")]
+Classes = Annotated[str | None, CLASSES]
+MinScore = Annotated[float | None, MIN_SCORE]
+Iou = Annotated[float | None, IOU]
+Across = Annotated[bool | None, Option(help="Apply --iou between classes too.")]
+Trim = Annotated[bool | None, Option(help="Delete detections that all groups have handled.")]
+SOURCE_HELP = "A video file, a folder of them, or an rtsp(s) or http(s) URL."
+
+
+def connect(redis: str | None) -> "Client":
+    from tinywatch.pipeline import Client
+
+    return Client(redis)
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _report(client: "Client", verb: str, names: list[str]) -> None:
+    status = client.status()
+    if len(names) == 1:
+        stream = client.stream(names[0])
+        say(f"{verb} {stream.name}: {stream.source}, with {stream.model}")
+        if verb == "Updated" and stream.state == "finished":
+            say("It has finished; to run it again, remove it and add it")
+    else:
+        say(f"{verb} {len(names)} streams" if names else "Nothing to change")
+    if not status.running:
+        say("No service runs on this Redis just now; `tinywatch serve` will carry it out")
+
+
+@streams.command()
+def add(
+    name: str,
+    source: Annotated[str, Argument(help=SOURCE_HELP)],
+    model: Model = None,
+    classes: Classes = None,
+    min_score: MinScore = None,
+    iou: Iou = None,
+    across_classes: Across = None,
+    fps: Fps = None,
+    trim: Trim = None,
+    wait: Annotated[bool, Option("--wait", help="Wait until the files have finished.")] = False,
+    redis: Redis = None,
+) -> None:
+    """Start watching a camera, or working through a file."""
+    query = _given(classes=classes, min_score=min_score, iou=iou, across_classes=across_classes)
+    with connect(redis) as client:
+        added = client.add_stream(name, source, **_given(model=model, fps=fps, trim=trim), **query)
+        _report(client, "Added", added)
+        failed = False
+        for one in (added or [name]) if wait else ():
+            try:
+                say(f"{one} finished, with {client.wait(one).events:,} events")
+            except TinywatchError as error:
+                say(f"error: {error}")
+                failed = True
+    raise typer.Exit(int(failed))
+
+
+@streams.command()
+def update(
+    name: str,
+    source: Annotated[str | None, Option(metavar="FILE|URL")] = None,
+    model: Model = None,
+    classes: Classes = None,
+    min_score: MinScore = None,
+    iou: Iou = None,
+    across_classes: Across = None,
+    fps: Fps = None,
+    trim: Trim = None,
+    unset: Annotated[str, Option(metavar="A,B", help="Put these back to their default.")] = "",
+    redis: Redis = None,
+) -> None:
+    """Change a stream's settings. One that has failed is tried again."""
+    from tinywatch.pipeline.service.spec import setting_name
+
+    changes = _given(source=source, model=model, fps=fps, trim=trim)
+    changes |= _given(classes=classes, min_score=min_score, iou=iou, across_classes=across_classes)
+    cleared = dict.fromkeys(map(setting_name, split_names(unset)))
+    if both := cleared.keys() & changes.keys():
+        raise UsageError(f"{min(both)} is both set and unset")
+    with connect(redis) as client:
+        client.update_stream(name, **changes, **cleared)
+        _report(client, "Updated", [name])
+
+
+@streams.command()
+def remove(names: list[str], redis: Redis = None) -> None:
+    """Stop streams, and delete their detections."""
+    with connect(redis) as client:
+        client.remove_stream(*names)
+    say(f"Removed {', '.join(names)}")
+
+
+@streams.command("list")
+def list_streams(as_json: AsJson = False, redis: Redis = None) -> None:
+    """Show each stream's source, settings and state."""
+    from tinywatch.app.tables import show_streams
+
+    with connect(redis) as client:
+        show_streams(client.streams(), as_json=as_json)
+
+
+@streams.command("import")
+def import_streams(
+    sheet: Annotated[Path, Argument(help="A CSV file with the columns name and source.")],
+    model: Model = None,
+    classes: Classes = None,
+    min_score: MinScore = None,
+    fps: Fps = None,
+    update: Annotated[bool, Option("--update", help="Let rows change existing streams.")] = False,
+    redis: Redis = None,
+) -> None:
+    """Add a spreadsheet's streams: all, or none. The options fill its empty cells."""
+    settings = _given(model=model, classes=classes, min_score=min_score, fps=fps)
+    with connect(redis) as client:
+        _report(client, "Imported", client.import_streams(sheet, update=update, **settings))
+
+
+@models.command("add")
+def add_model(
+    file: Annotated[Path, Argument(help="A model that `tinywatch train` made.")],
+    name: Annotated[str | None, Option(help="Default: the file's name.")] = None,
+    redis: Redis = None,
+) -> None:
+    """Store a model. Under a name in use, it is the next revision, and streams change over."""
+    with connect(redis) as client:
+        added = client.add_model(file, name)
+    say(f"Stored {added.label}, for {', '.join(added.classes)}")
+
+
+@models.command("list")
+def list_models(as_json: AsJson = False, redis: Redis = None) -> None:
+    """Show every model and revision."""
+    from tinywatch.app.tables import show_models
+
+    with connect(redis) as client:
+        show_models(client.models(), client.streams(), as_json=as_json)

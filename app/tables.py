@@ -1,0 +1,116 @@
+"""The service's records as tables for people, or as JSON for programs."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from pydantic_core import to_json
+from rich.cells import cell_len
+
+from tinywatch.app.output import quiet_on_closed_pipe
+from tinywatch.model.errors import printable
+
+if TYPE_CHECKING:
+    from tinywatch.pipeline.service.models import Revision
+    from tinywatch.pipeline.service.status import Status, StreamInfo
+    from tinywatch.workers.checks import Check
+
+
+def show_streams(streams: Sequence["StreamInfo"], *, as_json: bool) -> None:
+    header = "NAME", "STATE", "MODEL", "FPS", "MIN SCORE", "CLASSES", "SOURCE"
+    rows = [
+        (one.name, one.state, one.model, one.fps, one.min_score, one.classes, one.source)
+        for one in streams
+    ]
+    _show(streams, as_json, _table(header, rows, "No streams"))
+
+
+def show_models(
+    models: Sequence["Revision"], streams: Sequence["StreamInfo"], *, as_json: bool
+) -> None:
+    users = Counter(stream.model for stream in streams)
+    header = "MODEL", "STREAMS", "NETWORK", "INPUT", "ADDED", "CLASSES"
+    rows = [
+        (
+            one.label,
+            users[one.label],
+            one.arch,
+            "×".join(map(str, one.input_size)),
+            f"{one.added.astimezone():%Y-%m-%d %H:%M}",
+            one.classes,
+        )
+        for one in models
+    ]
+    _show(models, as_json, _table(header, rows, "No models"))
+
+
+def show_status(status: "Status", *, as_json: bool) -> None:
+    lines = ["The service is not running"]
+    if status.running:
+        workers = [
+            f"{one.streams} streams" + (f" ({one.trouble})" if one.trouble else "")
+            for one in status.workers
+        ]
+        lines = [
+            f"Detectors  {status.detectors}",
+            f"Engines    {'; '.join(status.engines) or 'none has run yet'}",
+            f"Workers    {len(workers)}, with {', '.join(workers)}",
+            f"Redis      {status.redis_used_mb:g} of {status.redis_limit_mb:g} MB",
+        ]
+    header = "NAME", "STATE", "IN/S", "OUT/S", "LAG MS", "DROPPED", "EVENTS", "NOTE"
+    rows = [
+        (
+            one.name,
+            one.state,
+            one.fps_in,
+            one.fps_out,
+            None if one.lag_s is None else round(one.lag_s * 1000),
+            one.dropped,
+            one.events,
+            _note(one),
+        )
+        for one in status.streams
+    ]
+    _show(status, as_json, [*lines, "", *_table(header, rows, "No streams")])
+
+
+def _note(stream: "StreamInfo") -> str:
+    if stream.cause:
+        return stream.cause
+    if stream.expected_frames:
+        return f"{min(1, stream.frame / stream.expected_frames):.0%} done"
+    return f"last error: {stream.last_error}" if stream.last_error else ""
+
+
+def show_checks(checks: Sequence["Check"], *, as_json: bool) -> None:
+    lines = []
+    for check in checks:
+        lines.append(f"{check.result:8}{check.subject:9}{check.finding}")
+        lines += [f"{'':17}→ {check.advice}"] * bool(check.advice)
+    _show(checks, as_json, lines)
+
+
+def _show(records: object, as_json: bool, lines: Iterable[str]) -> None:
+    with quiet_on_closed_pipe():
+        text = to_json(records, indent=2).decode() if as_json else "\n".join(map(printable, lines))
+        print(text, flush=True)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]], when_empty: str) -> list[str]:
+    """Rich's own table wraps long cells, and takes seconds over a thousand rows."""
+    cells = [header, *([*map(_cell, row)] for row in rows)]
+    if len(cells) == 1:
+        return [when_empty]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(value) or "-"
+    return "-" if value is None else f"{value:g}" if isinstance(value, float) else str(value)

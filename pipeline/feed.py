@@ -1,0 +1,185 @@
+"""One connection to a camera: its sound pictures that are due, and never a growing delay."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import av
+
+from tinywatch.pipeline.container import READ_TIMEOUT_S, VideoError, cause_of, check_size
+from tinywatch.pipeline.decoder import Decoder
+from tinywatch.pipeline.frames import Frame, Orientation
+from tinywatch.pipeline.health import DAMAGE, OVERLOAD
+from tinywatch.pipeline.pace import Backlog, Turns
+from tinywatch.pipeline.stream import Stream
+from tinywatch.pipeline.timing import MIN_STEP_S, FrameClock, Sampler
+from tinywatch.pipeline.video import Video
+
+FIRST_FRAME_TIMEOUT_S = 30.0
+MAX_BACKLOG_S = 0.3
+MAX_HELD_PACKETS = 30
+MAX_HELD_S = 1.0
+BROKEN = "its pictures are broken"
+# FFmpeg makes up timestamps for these, at a rate that has nothing to do with the camera's.
+UNTIMED = {"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"}
+
+
+class _Arrival(NamedTuple):
+    packet: "av.Packet[av.VideoStream]"
+    at_s: float
+
+
+class _Decoded(NamedTuple):
+    """The latest picture's timestamp, its time in the connection, and when its packet was read."""
+
+    stamp_s: float | None
+    pts_s: float
+    at_s: float
+
+
+class Feed:
+    """Packets are held until a frame is due, and then decoded in one go, while caches are warm."""
+
+    def __init__(
+        self, video: Video, stream: Stream, turns: Turns, take: Callable[[Frame, float], None]
+    ) -> None:
+        """`take` gets each frame that is due, and how many seconds ago it reached us."""
+        self._video = video
+        self._decoder = Decoder(video)
+        self._unproven = self._decoder.probation if stream.cause == BROKEN else 0
+        self._damaged = False
+        self._stream = stream
+        self._turns = turns
+        self._take = take
+        self._tick_s = 0.0 if video.kind in UNTIMED else float(video.track.time_base or 0)
+        self._clock = FrameClock(live=True)
+        self._sampler = Sampler(stream.fps)
+        self._backlog = Backlog()
+        self._orientation: Orientation | None = None
+        self._held: list[_Arrival] = []
+        self._index = 0
+        self._passed_s = 0.0
+        self._last = _Decoded(None, 0.0, time.monotonic())
+        self._deadline_s = time.monotonic() + FIRST_FRAME_TIMEOUT_S
+        self._skipping_for: str | None = DAMAGE
+        """Why packets are passed over until the next keyframe."""
+
+    def run(self) -> None:
+        """Returns when the stream has ended. Raises VideoError when the camera fails."""
+        for arrival in self._arrivals():
+            self._sampler.set_fps(self._stream.fps, self._last.pts_s)
+            behind = self._backlog.seconds > MAX_BACKLOG_S
+            if arrival.packet.is_corrupt:
+                self._skip(DAMAGE)
+            elif behind:
+                self._skip(OVERLOAD)
+            elif self._skipping_for and arrival.packet.is_keyframe:
+                self._skipping_for = None
+                self._decoder.context.flush_buffers()
+            if self._skipping_for:
+                self._pass_over(arrival)
+                continue
+            if arrival.packet.is_keyframe and not self._decoder.context.has_b_frames:
+                self._forget_held()  # none was due, and nothing after a keyframe needs them
+            self._held.append(arrival)
+            if self._is_time_to_decode(arrival):
+                with self._turns:
+                    self._decode_held()
+
+    def _arrivals(self) -> Iterator[_Arrival]:
+        track, counts = self._video.track, self._stream.counts
+        arrived_s = asked_s = time.monotonic()
+        try:
+            # All tracks, so that the deadline is looked at while only sound arrives.
+            for packet in self._video.container.demux():
+                now_s = time.monotonic()
+                if self._stream.ended.is_set():
+                    return
+                if now_s > self._deadline_s:
+                    raise VideoError(self._silence())
+                if packet.size and packet.stream is track:
+                    counts.received += 1
+                    stamp_s = self._stamp_s(packet.pts)
+                    self._backlog.observe(stamp_s, asked_s - arrived_s, now_s - asked_s)
+                    arrived_s = now_s
+                    yield _Arrival(packet, now_s)  # type: ignore[arg-type]
+                    asked_s = time.monotonic()
+        except av.FFmpegError as error:
+            if not isinstance(error, av.ExitError):
+                raise VideoError(cause_of(error)) from None
+        silent = time.monotonic() - asked_s >= READ_TIMEOUT_S
+        raise VideoError("it sends no pictures" if silent else "the stream ended")
+
+    def _silence(self) -> str:
+        if self._damaged:
+            return BROKEN
+        return "it sends no keyframe" if self._skipping_for else "it sends no pictures"
+
+    def _stamp_s(self, pts: int | None) -> float | None:
+        return pts * self._tick_s if pts is not None and self._tick_s else None
+
+    def _pts_s(self, arrival: _Arrival) -> float:
+        """What the clock will say of the packet's picture, near enough."""
+        stamp_s, last = self._stamp_s(arrival.packet.pts), self._last
+        if stamp_s is not None and last.stamp_s is not None and stamp_s > last.stamp_s + MIN_STEP_S:
+            return last.pts_s + stamp_s - last.stamp_s
+        return last.pts_s + arrival.at_s - last.at_s
+
+    def _is_time_to_decode(self, arrival: _Arrival) -> bool:
+        return (
+            self._sampler.would_be_due(self._pts_s(arrival))
+            or len(self._held) >= MAX_HELD_PACKETS
+            or arrival.at_s - self._last.at_s >= MAX_HELD_S
+        )
+
+    def _decode_held(self) -> None:
+        while self._held:
+            arrival = self._held.pop(0)
+            if (pictures := self._decoder.decode(arrival.packet)) is None:
+                self._skip(DAMAGE)
+                self._index += bool(self._index)
+                return
+            for raw in pictures:
+                self._offer(raw, arrival)
+
+    def _offer(self, raw: av.VideoFrame, arrival: _Arrival) -> None:
+        if self._unproven:
+            self._unproven -= 1
+            self._count_lost(arrival, DAMAGE)
+            return
+        self._damaged = False
+        stamp_s, at_s = self._stamp_s(raw.pts), arrival.at_s
+        pts_s = self._clock.read(stamp_s, at_s - self._last.at_s)
+        self._last = _Decoded(stamp_s, pts_s, at_s)
+        self._deadline_s = time.monotonic() + READ_TIMEOUT_S
+        if self._sampler.is_due(pts_s):
+            check_size(raw.width, raw.height)
+            if self._orientation is None:
+                self._orientation = Orientation.of(raw)
+            age_s = time.monotonic() - at_s + self._backlog.seconds
+            self._take(Frame(raw, self._orientation, self._index, pts_s), age_s)
+        self._index += 1
+
+    def _skip(self, cause: str) -> None:
+        self._skipping_for = cause
+        if cause == DAMAGE:
+            self._damaged, self._unproven = True, self._decoder.probation
+        self._forget_held()
+
+    def _forget_held(self) -> None:
+        self._index += len(self._held) if self._index else 0
+        self._held.clear()
+
+    def _pass_over(self, arrival: _Arrival) -> None:
+        assert self._skipping_for
+        if self._skipping_for == OVERLOAD:  # by our own choice, so no fault of the camera
+            self._deadline_s = arrival.at_s + READ_TIMEOUT_S
+        self._count_lost(arrival, self._skipping_for)
+
+    def _count_lost(self, arrival: _Arrival, cause: str) -> None:
+        if self._index:
+            self._index += 1
+            # B-frames come out of order, and a damaged timestamp can say anything.
+            reached_s = max(self._passed_s, self._last.pts_s)
+            self._passed_s = min(max(reached_s, self._pts_s(arrival)), reached_s + MAX_HELD_S)
+            self._stream.counts.dropped[cause] += self._sampler.is_due(self._passed_s)

@@ -1,0 +1,105 @@
+"""A stream's rates, and the policy that calls it degraded."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tinywatch.model.arrays import Picture
+
+OVERLOAD, DAMAGE, REDIS = "overload", "damage", "redis"
+BLANK, SLOW = "blank", "slow"
+CAUSES = {
+    OVERLOAD: "the machine is overloaded",
+    DAMAGE: "its pictures arrive broken",
+    REDIS: "Redis takes no events",
+    SLOW: "the camera sends too few",
+}
+
+WINDOW_S = 5.0
+WINDOW_FRAMES = 4
+DEGRADED_BELOW = 0.5
+RECOVERED_FROM = 0.55
+BLANK_FOR_S = 2.0
+BLANK_SHARE = 0.98  # leaves room for a clock in the corner
+BLANK_LEVELS = 6
+
+
+@dataclass(slots=True)
+class Counts:
+    """Totals since the stream started on this worker."""
+
+    received: int = 0
+    published: int = 0
+    dropped: dict[str, int] = field(
+        default_factory=lambda: dict.fromkeys((OVERLOAD, DAMAGE, REDIS), 0)
+    )
+    """Frames that were due and are not published, by cause."""
+    reconnects: int = 0
+    lag_s: float = 0.0
+    """From arrival to Redis, for the oldest frame of the latest commit."""
+    blank_since_s: float | None = None
+
+
+def is_blank(picture: Picture) -> bool:
+    """Whether nearly all of it has one colour, as from a covered lens or a dead sensor."""
+    pixels = picture[::8, ::8].reshape(-1, 3)
+    middle = np.sort(pixels, axis=0, kind="stable")[len(pixels) // 2].astype(np.int16)
+    return bool((abs(pixels - middle) <= BLANK_LEVELS).all(axis=1).mean() >= BLANK_SHARE)
+
+
+class _Sample(NamedTuple):
+    at_s: float
+    received: int
+    published: int
+    dropped: dict[str, int]
+
+
+class Trouble(NamedTuple):
+    kind: str
+    cause: str
+
+
+class Health:
+    """Looks at one stream's counts about once a second."""
+
+    def __init__(self) -> None:
+        self.fps_in = self.fps_out = 0.0
+        self._samples: deque[_Sample] = deque()
+        self._watching: tuple[int, float] | None = None
+        self._judge_from_s = 0.0
+        self._slow: Trouble | None = None
+
+    def assess(self, now_s: float, counts: Counts, fps: float | None) -> Trouble | None:
+        """What is wrong, if anything. `fps` is the wanted rate of a camera that is connected."""
+        window_s = max(WINDOW_S, WINDOW_FRAMES / fps) if fps else WINDOW_S
+        samples = self._samples
+        samples.append(_Sample(now_s, counts.received, counts.published, counts.dropped.copy()))
+        while len(samples) > 2 and now_s - samples[1].at_s >= window_s:
+            samples.popleft()
+        first = samples[0]
+        seconds = now_s - first.at_s or 1.0
+        self.fps_in = (counts.received - first.received) / seconds
+        self.fps_out = (counts.published - first.published) / seconds
+
+        watching = (counts.reconnects, fps) if fps else None
+        if watching != self._watching:
+            self._watching, self._judge_from_s, self._slow = watching, now_s, None
+        if not fps:
+            return None
+        if first.at_s >= self._judge_from_s and seconds >= window_s:
+            was_slow = self._slow is not None
+            if (self.fps_out < fps * (RECOVERED_FROM if was_slow else DEGRADED_BELOW)) != was_slow:
+                self._slow = None if was_slow else self._explain(first, samples[-1], fps)
+                self._judge_from_s = now_s  # a whole new window, so that it does not flap
+        if counts.blank_since_s is not None and now_s - counts.blank_since_s >= BLANK_FOR_S:
+            return Trouble(BLANK, "its picture is blank")
+        return self._slow
+
+    def _explain(self, first: _Sample, last: _Sample, fps: float) -> Trouble:
+        dropped = {cause: count - first.dropped[cause] for cause, count in last.dropped.items()}
+        kind = max(dropped, key=dropped.__getitem__) if any(dropped.values()) else SLOW
+        # Frames arrive and none is dropped: they wait in the buffer.
+        why = "its events are held up" if kind == SLOW and self.fps_in >= fps else CAUSES[kind]
+        return Trouble(kind, f"{self.fps_out:.1f} of {fps:g} frames a second: {why}")

@@ -1,0 +1,24 @@
+"""The names of everything that tinywatch keeps in Redis. `docs/events.md` says what each holds."""
+
+EVENTS = "tinywatch:events"
+STREAMS = "tinywatch:streams"
+GROUPS = "tinywatch:groups"
+WANTED = "tinywatch:wanted"
+MODELS = "tinywatch:models"
+DEFAULTS = "tinywatch:defaults"
+CONFIGS = "tinywatch:configs"
+REVISION = "tinywatch:revision"
+LEASE = "tinywatch:lease"
+STATUS = "tinywatch:status"
+
+
+def detections(stream: str) -> str:
+    return f"tinywatch:detections:{stream}"
+
+
+def state(stream: str) -> str:
+    return f"tinywatch:stream:{stream}"
+
+
+def model(digest: str) -> str:
+    return f"tinywatch:model:{digest}"

@@ -1,0 +1,1 @@
+"""The service: what is wanted of it, kept in Redis, and the loop that carries that out."""

@@ -1,0 +1,102 @@
+"""Keeping events within Redis's memory: live history shrinks first, and then files wait."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from tinywatch.pipeline import keys
+from tinywatch.pipeline.store import Store, redis_errors
+from tinywatch.pipeline.subscription import after, stream_names
+
+SHARE_FOR_EVENTS = 0.8  # the rest is for state, and for what arrives between two looks
+LEAST_KEPT = 100
+
+
+class History(NamedTuple):
+    size_bytes: int
+    length: int
+
+
+class Plan(NamedTuple):
+    keep: dict[str, int]
+    """How many entries each history that has to shrink keeps."""
+    hold_files: bool
+
+
+def share_out(room_bytes: float, files_bytes: int, histories: Mapping[str, History]) -> Plan:
+    """The largest histories shrink to one size, so that all fit beside the files' events."""
+    left = room_bytes - files_bytes
+    keep = {}
+    ordered = sorted(histories.items(), key=lambda item: item[1].size_bytes)
+    for done, (name, (size_bytes, length)) in enumerate(ordered):
+        share = left / (len(ordered) - done)
+        fits = max(LEAST_KEPT, int(length * share / max(size_bytes, 1)))
+        if fits < length:
+            keep[name] = fits
+        left -= size_bytes * min(1.0, fits / max(length, 1))
+    return Plan(keep, hold_files=left < 0)
+
+
+class Memory(NamedTuple):
+    used_bytes: int
+    limit_bytes: int
+    hold_files: bool
+
+
+@redis_errors()
+def keep_within(store: Store, budget_bytes: int, cameras: Collection[str]) -> Memory:
+    """Trims the cameras' history as far as need be. Redis's own limit counts too."""
+    redis = store.redis
+    info = redis.info("memory")
+    used = info["used_memory"] - info.get("mem_not_counted_for_evict", 0)
+    most = info.get("maxmemory") or math.inf
+    limit = int(min(budget_bytes, most))
+    if used < SHARE_FOR_EVENTS * limit:
+        return Memory(used, limit, hold_files=False)
+    shrinkable = {keys.EVENTS, *map(keys.detections, cameras)}
+    sizes = _measure(redis, {*shrinkable, *map(keys.detections, stream_names(redis))})
+    ours = sum(one.size_bytes for one in sizes.values())
+    # The Redis may hold others' data, which counts against its limit and not against our budget.
+    room = min(SHARE_FOR_EVENTS * budget_bytes, SHARE_FOR_EVENTS * most - (used - ours))
+    histories = {key: sizes[key] for key in shrinkable}
+    plan = share_out(room, ours - sum(one.size_bytes for one in histories.values()), histories)
+    with redis.pipeline(transaction=False) as pipe:
+        for key, count in plan.keep.items():
+            pipe.xtrim(key, maxlen=count, approximate=False)
+        pipe.execute()
+    return Memory(used, limit, plan.hold_files)
+
+
+def _measure(redis: Any, names: Collection[str]) -> dict[str, History]:
+    with redis.pipeline(transaction=False) as pipe:
+        for key in names:
+            pipe.memory_usage(key, samples=20).xlen(key)
+        replies = pipe.execute()
+    pairs = zip(names, replies[::2], replies[1::2], strict=True)
+    return {key: History(size or 0, length) for key, size, length in pairs}
+
+
+@redis_errors()
+def trim_handled(store: Store, streams: Collection[str]) -> None:
+    """Deletes what every group of a stream has handled. With no group, that is nothing."""
+    redis = store.redis
+    joined = redis.smembers(keys.GROUPS) if streams else ()
+    choices = [entry.decode().split(" ") for entry in joined]
+    for name in streams:
+        key = keys.detections(name)
+        groups = (
+            {one["name"].decode(): one for one in redis.xinfo_groups(key)}
+            if redis.exists(key)
+            else {}
+        )
+        # A group that joined before the stream's first event shows up only when it next reads.
+        if not groups or any(one in (name, "*") and group not in groups for group, one in choices):
+            continue
+        needed = [
+            redis.xpending(key, group)["min"] if info["pending"] else None
+            for group, info in groups.items()
+        ]
+        ids = [one.decode() for one in needed if one]
+        ids += [after(info["last-delivered-id"]) for info in groups.values()]
+        oldest = min(ids, key=lambda one: tuple(map(int, one.split("-"))))
+        redis.xtrim(key, minid=oldest, approximate=False)

@@ -1,0 +1,83 @@
+"""The service's configuration file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field
+
+from tinywatch.model.errors import UsageError, show_path
+from tinywatch.pipeline.service.catalog import at
+from tinywatch.pipeline.service.document import Document
+from tinywatch.pipeline.service.spec import Options, SettingError, Spec, parse
+from tinywatch.pipeline.service.submit import locate
+from tinywatch.pipeline.service.userfile import read_text
+from tinywatch.pipeline.sources import check_name
+
+
+class Service(BaseModel, frozen=True, extra="forbid"):
+    redis: str | None = Field(default=None, repr=False)
+    ray: str | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    redis_memory_mb: int = Field(default=1024, ge=32, le=1 << 24)
+
+
+class _Top(Service, frozen=True):
+    defaults: Any = None
+    streams: Any = None
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    service: Service
+    defaults: Options
+    streams: dict[str, Spec]
+    document: Document
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Raises UsageError with the file, the line and the keys that lead to what is wrong."""
+        text = read_text(path)
+        with errors_in(path, None):
+            document = Document(text)
+        with errors_in(path, document):
+            values = document.values()
+            if not isinstance(values, dict):
+                raise UsageError(
+                    "it needs `streams:`, with a line `NAME: SOURCE` for each below it"
+                )
+            # Keys that start with x- are there to hold anchors.
+            top = parse(_Top, {key: one for key, one in values.items() if key[:2] != "x_"})
+            with at("defaults"):
+                defaults = parse(Options, _settings(top.defaults))
+            with at("streams"):
+                streams = dict(_streams(_settings(top.streams), path.parent))
+        return cls(path, top, defaults, streams, document)
+
+
+@contextmanager
+def errors_in(path: Path, document: Document | None) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        line = document.line(error.place) if document and isinstance(error, SettingError) else None
+        raise UsageError(f"{show_path(path)}{f', line {line}' if line else ''}: {error}") from None
+
+
+def _settings(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict | None):
+        raise UsageError("must be lines of `KEY: VALUE`, with a space after the colon and no dash")
+    return value or {}
+
+
+def _streams(values: dict[str, Any], folder: Path) -> Iterator[tuple[str, Spec]]:
+    for name, value in values.items():
+        with at(name):
+            spec = parse(Spec, {"source": value} if isinstance(value, str) else _settings(value))
+            with at("source"):
+                spec = spec.model_copy(update={"source": locate(spec.source, folder)})
+            name = check_name(name)
+        yield name, spec

@@ -1,0 +1,102 @@
+"""YAML as plain values, with `${VARIABLE}` filled in and the line of every key."""
+
+import os
+import re
+from typing import Any
+from urllib.parse import quote
+
+import yaml
+from yaml.composer import Composer
+from yaml.cyaml import CParser  # type: ignore[attr-defined]
+from yaml.resolver import Resolver
+
+from tinywatch.model.errors import UsageError
+from tinywatch.pipeline.service.spec import Place, SettingError, setting_name
+
+MAX_VALUES = 1_000_000  # aliases can make a small file a huge one
+MAX_DEPTH = 8
+VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)\}|\$\{")
+NULL, MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+class _Composer(Composer, CParser, Resolver):
+    """libyaml's parser for speed, under Python's composer, which deep nesting cannot crash."""
+
+    def __init__(self, text: str) -> None:
+        CParser.__init__(self, text)
+        Composer.__init__(self)
+        Resolver.__init__(self)
+
+
+class Document:
+    """Every scalar stays text, so a stream called `007` or `no` keeps its name."""
+
+    def __init__(self, text: str) -> None:
+        """Raises UsageError with the line, and never with its text, which may hold a password."""
+        self._lines: dict[Place, int] = {}
+        self._values_left = MAX_VALUES
+        try:
+            self._root = _Composer(text).get_single_node()
+        except yaml.MarkedYAMLError as error:
+            mark = error.problem_mark
+            where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+            problem = re.sub(r" '[^']{2,}'$", "", str(error.problem))
+            raise UsageError(f"{where}this is not YAML: {problem}") from None
+        except (yaml.YAMLError, RecursionError):
+            raise UsageError(
+                "it is not YAML: it has control characters, or nests too deep"
+            ) from None
+
+    def values(self) -> Any:
+        """Raises SettingError."""
+        return self._plain(self._root, ()) if self._root else None
+
+    def line(self, place: Place) -> int | None:
+        """Of the key, or else of the nearest one that leads to it."""
+        known = (self._lines.get(place[:end]) for end in range(len(place), 0, -1))
+        return next(filter(None, known), None)
+
+    def _plain(self, node: yaml.Node, place: Place) -> Any:
+        self._values_left -= 1
+        if self._values_left < 0 or len(place) > MAX_DEPTH:
+            raise SettingError("it nests too deep, or its aliases repeat too much", place[:2])
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, place)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._plain(item, (*place, number)) for number, item in enumerate(node.value)]
+        return None if node.tag == NULL else _fill_in(node.value, place)
+
+    def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            if key_node.tag == MERGE:
+                other = self._plain(value_node, (*place, "<<"))
+                for one in other if isinstance(other, list) else [other]:
+                    if not isinstance(one, dict):
+                        raise SettingError("<< takes settings", place)
+                    merged = one | merged
+                continue
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise SettingError("a key must be plain text", place)
+            key = key_node.value if place == ("streams",) else setting_name(key_node.value)
+            self._lines[*place, key] = key_node.start_mark.line + 1
+            if key in own:
+                raise SettingError("it is given twice", (*place, key))
+            own[key] = self._plain(value_node, (*place, key))
+        return merged | own
+
+
+def _fill_in(text: str, place: Place) -> str:
+    def value(match: re.Match[str]) -> str:
+        escaped, name = match.groups()
+        if escaped:
+            return "$"
+        if not name:
+            raise SettingError("write a variable as ${NAME}, and $${ for a plain ${", place)
+        if name not in os.environ:
+            raise SettingError(f"the environment variable {name} is not set", place)
+        in_login = 0 <= text.find("://") < match.start() < text.rfind("@")
+        return quote(os.fsencode(os.environ[name]), safe=":") if in_login else os.environ[name]
+
+    return VARIABLE.sub(value, text)

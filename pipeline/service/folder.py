@@ -1,0 +1,66 @@
+"""The service's private folder in the tinywatch home: its embedded Redis, and how to find it."""
+
+import fcntl
+import logging
+import os
+import random
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tinywatch.model.errors import TinywatchError
+from tinywatch.pipeline.embedded_redis import RedisServer, write_private
+from tinywatch.pipeline.programs import home
+
+log = logging.getLogger(__name__)
+
+PORTS = range(20_000, 30_000)  # below those that the system hands out, so that it stays free
+PERSISTENT = (
+    "appendonly yes\nappendfsync everysec\nloglevel warning\n"
+    # Plain commands open in any Redis or Valkey. Their snapshot formats have parted ways.
+    "aof-use-rdb-preamble no\n"
+)
+
+
+def service_folder() -> Path:
+    return home() / "service"
+
+
+def stored_url() -> str | None:
+    """Of the embedded Redis, if a service has ever run in this home."""
+    try:
+        return (service_folder() / "redis.url").read_text().strip() or None
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise TinywatchError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+@contextmanager
+def lasting_redis(memory_mb: int) -> Iterator[RedisServer]:
+    """The home's own Redis, with the data, port and password that it had before."""
+    folder = service_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    with ExitStack() as stack:
+        lock = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, lock)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise TinywatchError(
+                f"a service already runs in {home()}; for a second, set TINYWATCH_HOME"
+            ) from None
+        before = urlsplit(stored_url() or "")
+        ports = ([before.port] if before.port else []) + random.sample(PORTS, 3)
+        password = before.password or secrets.token_hex(24)
+        settings = f"{PERSISTENT}maxmemory {memory_mb}mb\n"
+        server = stack.enter_context(RedisServer(folder, settings, password, ports))
+        if before.port and before.port != urlsplit(server.url).port:
+            log.warning(
+                "Port %s is taken, so Redis has a new one: restart subscribers", before.port
+            )
+        write_private(folder / "redis.url", server.url + "\n")
+        yield server

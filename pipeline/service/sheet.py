@@ -1,0 +1,117 @@
+"""A spreadsheet of cameras, saved as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from urllib.parse import quote
+
+from tinywatch.model.errors import UsageError, show_path
+from tinywatch.pipeline.service.spec import Spec, setting_name
+from tinywatch.pipeline.service.userfile import read_text
+
+SEPARATORS = ",;\t|"
+MAX_TITLE_ROWS = 50
+COLUMNS = ("name", "user", "password", *Spec.model_fields)
+SYNONYMS = {"username": "user", "user_name": "user", "rtsp_url": "source", "camera_name": "name"}
+NUMBERS = ("fps", "min_score", "iou")
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    name: str
+    values: dict[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    rows: list[Row]
+    ignored: list[str]
+    """Columns that are not settings."""
+
+
+def read_sheet(path: Path) -> Sheet:
+    """Raises UsageError with the line, and never with a cell, which may hold a password."""
+    text = read_text(path)
+    try:
+        header, rows = _find_header(text)
+        ignored = _check_header(header)
+        sheet = Sheet([*_read_rows(header, rows)], ignored)
+    except UsageError as error:
+        raise UsageError(f"{show_path(path)}: {error}") from None
+    if not sheet.rows:
+        raise UsageError(f"{show_path(path)}: there is no stream under its header")
+    return sheet
+
+
+def _cells(text: str, separator: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise UsageError(f"line {reader.line_num}: its quotes do not pair up ({error})") from None
+
+
+def _find_header(text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    for separator in SEPARATORS:
+        for line, cells in islice(_cells(text, separator, strict=False), MAX_TITLE_ROWS):
+            header = [SYNONYMS.get(name, name) for name in map(setting_name, cells)]
+            if "name" in header and "source" in header:
+                rows = _cells(text, separator, strict=True)
+                return header, (row for row in rows if row[0] > line)
+    raise UsageError("it needs a header row with the columns name and source")
+
+
+def _check_header(header: list[str]) -> list[str]:
+    ignored = [show_path(name) for name in header if name and name not in COLUMNS]
+    unused = [name for name in COLUMNS if name not in header]
+    for name in ignored:
+        if meant := get_close_matches(name, unused, 1, 0.65):
+            raise UsageError(
+                f"the column {name} is no setting: call it {meant[0]}, or less like it"
+            )
+    for name in COLUMNS:
+        if header.count(name) > 1:
+            raise UsageError(f"there are two columns {name}")
+    return ignored
+
+
+def _read_rows(header: list[str], rows: Iterator[tuple[int, list[str]]]) -> Iterator[Row]:
+    lines: dict[str, int] = {}
+    for line, cells in rows:
+        values = {
+            key: cell for key, cell in zip(header, cells, strict=False) if key in COLUMNS and cell
+        }
+        if not values or cells[0].startswith("#"):
+            continue
+        if any(cells[len(header) :]):
+            raise UsageError(
+                f"line {line} has more cells than the header: put quotes around a list"
+            )
+        if not (name := values.pop("name", "")) or "source" not in values:
+            raise UsageError(f"line {line} needs a name and a source")
+        if (first := lines.setdefault(name, line)) != line:
+            raise UsageError(f"lines {first} and {line} have the same name")
+        for key in NUMBERS:
+            if re.fullmatch(r"\d+,\d+", values.get(key, "")):
+                values[key] = values[key].replace(",", ".")
+        _add_login(values, line)
+        yield Row(line, name, values)
+
+
+def _add_login(values: dict[str, str], line: int) -> None:
+    user, password = values.pop("user", ""), values.pop("password", "")
+    scheme, is_url, rest = values["source"].partition("://")
+    if is_url and (user or password):
+        if "@" in rest or not user:
+            raise UsageError(
+                f"line {line}: give the user and password in their columns, or in the URL"
+            )
+        values["source"] = f"{scheme}://{quote(user, safe='')}:{quote(password, safe='')}@{rest}"

@@ -1,0 +1,119 @@
+"""Turning what a user submits into changes of the catalog: paths made absolute, models stored."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.pipeline.service.catalog import Catalog, at
+from tinywatch.pipeline.service.spec import Spec, parse
+from tinywatch.pipeline.sources import Source, check_name, expand, mend_name, name_variants
+
+
+def locate(source: str, folder: Path) -> str:
+    """A URL as FFmpeg needs it, or an absolute path. A relative one starts from `folder`."""
+    parsed = Source.parse(source)
+    if parsed.is_url:
+        return parsed.location
+    return os.path.abspath(folder / os.path.expanduser(source))  # noqa: PTH100, PTH111
+
+
+def check_exists(location: str) -> None:
+    source = Source.parse(location)
+    if not source.is_url and not os.path.isfile(location):  # noqa: PTH113, as it never raises
+        raise UsageError(f"there is no file {source.shown}, and a camera's URL starts with rtsp://")
+
+
+def model_path(reference: str, folder: Path) -> Path | None:
+    """The file that a stream's `model` means, if it means one."""
+    path = folder / os.path.expanduser(reference)  # noqa: PTH111
+    return path if "/" in reference or os.path.isfile(path) else None  # noqa: PTH113
+
+
+class Submission:
+    """One call's changes. Use it within `Catalog.change`."""
+
+    def __init__(self, catalog: Catalog, folder: Path, *, same_machine: bool) -> None:
+        self._catalog = catalog
+        self._folder = folder
+        self._same_machine = same_machine
+        self._models_before = dict(catalog.models)
+
+    def add(self, name: str, values: Mapping[str, Any], *, update: bool = False) -> list[str]:
+        """Returns the streams that are new or changed. A folder gives one for each video in it."""
+        name, spec = check_name(name), self._settle(values)
+        changed = []
+        for stream, source in self._streams_of(name, spec.source).items():
+            one, old = spec.model_copy(update={"source": source}), self._catalog.streams.get(stream)
+            if old and update:
+                one = old.spec.model_copy(update=one.model_dump(exclude_none=True))
+            if old and old.spec == one:
+                continue
+            if old and not update:
+                raise UsageError(f"there is a stream {stream} with other settings: update that one")
+            self._put(stream, one)
+            changed.append(stream)
+        return changed
+
+    def update(self, name: str, values: Mapping[str, Any]) -> None:
+        old = self._catalog.named(name).spec
+        given = self._settle({"source": old.source, **values})
+        self._put(name, old.model_copy(update={key: getattr(given, key) for key in values}))
+
+    def finish(self) -> None:
+        """Refuses a model's new revision that another stream could not use."""
+        models = self._catalog.models
+        if any(models[name] is not history for name, history in self._models_before.items()):
+            self._catalog.check_all()
+
+    def _put(self, name: str, spec: Spec) -> None:
+        old = self._catalog.streams.get(name)
+        if self._same_machine and not (old and old.spec.source == spec.source):
+            with at("source"):
+                check_exists(spec.source)
+        self._catalog.put(name, spec)
+
+    def _settle(self, values: Mapping[str, Any]) -> Spec:
+        plain = dict(values)
+        for key, value in values.items():
+            if isinstance(value, os.PathLike):
+                plain[key] = os.path.join(os.curdir, value)  # noqa: PTH118, to keep the "./"
+        spec = parse(Spec, plain)
+        with at("source"):
+            source = locate(spec.source, self._folder)
+        with at("model"):
+            model = spec.model and self._store_model(spec.model)
+        return spec.model_copy(update={"source": source, "model": model})
+
+    def _store_model(self, reference: str) -> str:
+        """What the stream keeps in place of a path."""
+        catalog = self._catalog
+        if not (path := model_path(reference, self._folder)):
+            return reference
+        name, file = catalog.name_for(path), catalog.read_model(path)
+        if reference in catalog.models and name != reference:
+            raise UsageError(
+                f"{reference} is one of the service's models, and also another model's file here:"
+                f" write ./{reference} for the file, or run this elsewhere for the service's"
+            )
+        revisions = catalog.models[name].revisions if name in catalog.models else ()
+        same = [one for one in revisions if one.digest == file.described.digest]
+        if same and same[-1] is not revisions[-1]:
+            return reference if reference in catalog.models else same[-1].label
+        return catalog.add_model(name, file).name
+
+    @staticmethod
+    def _streams_of(name: str, location: str) -> dict[str, str]:
+        if not os.path.isdir(location):  # noqa: PTH112
+            return {name: location}
+        try:
+            sources = expand(location)
+        except TinywatchError as error:
+            raise UsageError(f"{show_path(location)}: {error}") from None
+        streams: dict[str, str] = {}
+        for source in sources:
+            inside = Path(source.location).relative_to(location).with_suffix("")
+            variants = name_variants(mend_name(f"{name} {inside}"))
+            streams[next(one for one in variants if one not in streams)] = source.location
+        return streams

@@ -1,0 +1,106 @@
+"""Encoded video that can be played in a loop, and whose pictures tell their own number."""
+
+import io
+import time
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import count
+
+import av
+import numpy as np
+
+BITS = 10
+STRIP = 12  # the number takes this part of the height
+ENCODERS = {
+    "h264": ("libx264", "yuv420p", {"preset": "veryfast", "x264-params": "scenecut=0"}),
+    "hevc": (
+        "libx265",
+        "yuv420p",
+        {"preset": "ultrafast", "x265-params": "log-level=none:scenecut=0"},
+    ),
+    "mjpeg": ("mjpeg", "yuvj420p", {"b": "4M"}),
+}
+
+
+def stamp(picture, number):
+    height, width, _ = picture.shape
+    bits = number >> (np.arange(width) * BITS // width) & 1
+    stamped = picture.copy()
+    stamped[: height // STRIP] = 255 * bits[:, None]
+    return stamped
+
+
+def number_in(picture):
+    """At any size."""
+    height, width, _ = picture.shape
+    row = picture[height // STRIP // 2, :, 1]
+    return sum(int(row[width * (2 * bit + 1) // (2 * BITS)] > 127) << bit for bit in range(BITS))
+
+
+@dataclass(frozen=True)
+class Clip:
+    content: bytes
+    """A NUT file."""
+    frames: int
+    fps: int
+    gop: int
+
+    def open(self):
+        return av.open(io.BytesIO(self.content))
+
+
+def encode(pictures, codec="h264", *, fps=25, gop=25, b_frames=0, numbers=True):
+    """As cameras do: a keyframe at a fixed interval, with the parameter sets in front of it."""
+    name, pix_fmt, options = ENCODERS[codec]
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", "nut") as container:
+        stream = container.add_stream(name, fps, options | {"g": str(gop), "bf": str(b_frames)})
+        stream.height, stream.width = pictures[0].shape[:2]
+        stream.pix_fmt = pix_fmt
+        for number, picture in enumerate(pictures):
+            frame = av.VideoFrame.from_ndarray(stamp(picture, number) if numbers else picture)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return Clip(buffer.getvalue(), len(pictures), fps, 1 if codec == "mjpeg" else gop)
+
+
+class Player:
+    """Gives a clip's packets, each at its moment and round and round, and checks its pace."""
+
+    def __init__(self, clip, stop, started_s=None):
+        self.clip = clip
+        self.started_s = started_s or time.time()
+        """When frame 0 is due. Frame n is due n / fps later."""
+        self.sent = 0
+        self.worst_delay_s = 0.0
+        self._stop = stop
+
+    def packets(self):
+        clip = self.clip
+        with clip.open() as container:
+            stream = container.streams.video[0]
+            # With the parameter sets, a reader can follow a change of clip at any keyframe.
+            header = stream.codec_context.extradata or b""
+            stored = [packet for packet in container.demux() if packet.size]
+            ticks = [round(packet.pts * packet.time_base * clip.fps) for packet in stored]
+        payloads = [header * packet.is_keyframe + bytes(packet) for packet in stored]
+        for number in count():
+            due_s = self.started_s + number / clip.fps
+            if self._stop.wait(due_s - time.time()):
+                return
+            place = number % clip.frames
+            packet = av.Packet(payloads[place])
+            packet.time_base, packet.is_keyframe = Fraction(1, clip.fps), stored[place].is_keyframe
+            packet.dts, packet.pts = number, number - place + ticks[place]
+            yield packet
+            self.sent += 1
+            self.worst_delay_s = max(self.worst_delay_s, time.time() - due_s)
+
+    def check_rate(self):
+        """A rig that falls behind would pass for a slow camera, or flatter the pipeline."""
+        due = (time.time() - self.started_s) * self.clip.fps
+        assert self.sent >= 0.99 * due - self.clip.fps / 2, f"sent {self.sent} of {due:.0f} frames"
+
+    def keyframe_after(self, moment_s):
+        period_s = self.clip.gop / self.clip.fps
+        return self.started_s - (self.started_s - moment_s) // period_s * period_s

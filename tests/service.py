@@ -1,0 +1,121 @@
+"""`tinywatch serve` in a home of its own, and a subscriber that keeps all that it gets."""
+
+import os
+import subprocess
+import threading
+import time
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from tests.command import TINYWATCH, run, wait_until
+from tinywatch.pipeline import Client
+
+
+class Service:
+    def __init__(self, folder, *options, env=None):
+        self.home = folder / "home"
+        self.log = folder / "serve.log"
+        self.options = options
+        self.env = os.environ | {"TINYWATCH_HOME": str(self.home)} | (env or {})
+        self.process = None
+        self.home.mkdir(exist_ok=True)
+        if not (self.home / "programs").exists():  # so that no test fetches Valkey anew
+            from tinywatch.pipeline.programs import home
+
+            (self.home / "programs").symlink_to(home() / "programs")
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        self.log.touch()
+        starts = self.said().count("Serving")
+        with self.log.open("a") as log:
+            command = [TINYWATCH, "serve", *map(str, self.options)]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
+        wait_until(lambda: self.said().count("Serving") > starts or self.process.poll() is not None)
+        assert self.process.poll() is None, self.said()
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            assert self.process.wait(60) == 0, self.said()
+        finally:
+            self.kill()
+        assert "Traceback" not in self.said()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def said(self):
+        return self.log.read_text()
+
+    @property
+    def url(self):
+        given = self.env.get("TINYWATCH_REDIS")
+        return given or (self.home / "service" / "redis.url").read_text().strip()
+
+    def client(self):
+        return Client(self.url)
+
+    def run(self, *args, **options):
+        return run(*args, env=self.env, **options)
+
+    def family(self):
+        root = psutil.Process(self.process.pid)
+        return [root, *root.children(recursive=True)]
+
+    def named(self, part):
+        found = []
+        for member in self.family():
+            with suppress(psutil.Error):
+                found += [member] * (part in member.cmdline()[0] if member.cmdline() else False)
+        return found
+
+
+class Recording:
+    def __init__(self):
+        self.detections = defaultdict(list)
+        self.changes = defaultdict(list)
+        self.received_s = defaultdict(list)
+        """When each of `detections` came."""
+
+    def next_change(self, stream, kind, after_s, timeout_s=40):
+        def found():
+            changes = self.changes[stream]
+            return [one for one in changes if one.type == kind and one.time.timestamp() >= after_s]
+
+        return wait_until(found, timeout_s)[0]
+
+    def next_detections(self, stream, count=1, timeout_s=40):
+        start = len(self.detections[stream])
+        wait_until(lambda: len(self.detections[stream]) >= start + count, timeout_s)
+        return self.detections[stream][start : start + count]
+
+
+@contextmanager
+def recording(client):
+    kept, inbox = Recording(), client.subscribe(types="*")
+
+    def keep():
+        for event in inbox:
+            if event.type == "detections":
+                kept.received_s[event.stream].append(time.time())
+                kept.detections[event.stream].append(event)
+            else:
+                kept.changes[event.stream].append(event)
+
+    thread = threading.Thread(target=keep)
+    thread.start()
+    try:
+        yield kept
+    finally:
+        inbox.close()
+        thread.join()
