@@ -19,6 +19,9 @@ FIRST_FRAME_TIMEOUT_S = 30.0
 MAX_BACKLOG_S = 0.3
 MAX_HELD_PACKETS = 30
 MAX_HELD_S = 1.0
+MAX_NAP_S = 0.2  # meanwhile packets wait in the socket
+WAKE_EARLY_S = 0.025
+AWAITED_S = 0.002
 BROKEN = "its pictures are broken"
 # FFmpeg makes up timestamps for these, at a rate that has nothing to do with the camera's.
 UNTIMED = {"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"}
@@ -27,6 +30,8 @@ UNTIMED = {"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"}
 class _Arrival(NamedTuple):
     packet: "av.Packet[av.VideoStream]"
     at_s: float
+    awaited: bool
+    """Whether we had to wait for it, so that `at_s` is when it really came."""
 
 
 class _Decoded(NamedTuple):
@@ -58,7 +63,7 @@ class Feed:
         self._orientation: Orientation | None = None
         self._held: list[_Arrival] = []
         self._index = 0
-        self._passed_s = 0.0
+        self._passed_s = self._nap_until_s = 0.0
         self._last = _Decoded(None, 0.0, time.monotonic())
         self._deadline_s = time.monotonic() + FIRST_FRAME_TIMEOUT_S
         self._skipping_for: str | None = DAMAGE
@@ -85,6 +90,10 @@ class Feed:
             if self._is_time_to_decode(arrival):
                 with self._turns:
                     self._decode_held()
+                if arrival.awaited and self._backlog.is_timed and not self._backlog.seconds:
+                    # Nothing is due for a while, so there is no need to wake for each packet.
+                    idle_s = min(self._sampler.next_due_s - self._last.pts_s, MAX_NAP_S)
+                    self._nap_until_s = arrival.at_s + idle_s - WAKE_EARLY_S
 
     def _arrivals(self) -> Iterator[_Arrival]:
         track, counts = self._video.track, self._stream.counts
@@ -102,8 +111,10 @@ class Feed:
                     stamp_s = self._stamp_s(packet.pts)
                     self._backlog.observe(stamp_s, asked_s - arrived_s, now_s - asked_s)
                     arrived_s = now_s
-                    yield _Arrival(packet, now_s)  # type: ignore[arg-type]
+                    yield _Arrival(packet, now_s, now_s - asked_s > AWAITED_S)  # type: ignore[arg-type]
                     asked_s = time.monotonic()
+                    if self._nap_until_s > asked_s:
+                        time.sleep(self._nap_until_s - asked_s)
         except av.FFmpegError as error:
             if not isinstance(error, av.ExitError):
                 raise VideoError(cause_of(error)) from None

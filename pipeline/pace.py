@@ -1,7 +1,7 @@
 """How far a camera's reader has fallen behind, and whose turn it is to decode."""
 
 import threading
-from queue import SimpleQueue
+from collections import deque
 
 from tinywatch.pipeline.timing import MIN_STEP_S
 
@@ -21,6 +21,11 @@ class Backlog:
         self._latest_s: float | None = None
         self._step_s = 0.0
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether the camera's timestamps are of any use."""
+        return self._step_s >= MIN_STEP_S
+
     def observe(self, stamp_s: float | None, worked_s: float, waited_s: float) -> None:
         """Takes a packet, the time spent on the one before, and then the time to read this one."""
         if stamp_s is not None:
@@ -29,7 +34,7 @@ class Backlog:
                 self._step_s += (max(step_s, 0) - self._step_s) * (0.1 if self._step_s else 1)
             if not -MAX_STEP_S < step_s < 0:
                 self._latest_s = stamp_s
-        if self._step_s < MIN_STEP_S:
+        if not self.is_timed:
             change_s = worked_s - waited_s - SHORTEST_UNKNOWN_STEP_S
         else:
             # A short read may be a wait for the CPU. A long one is a wait for the camera.
@@ -38,24 +43,35 @@ class Backlog:
 
 
 class Turns:
-    """Lets as many readers decode at once as there are cores.
+    """Lets as many readers decode at once as there are cores, in the order in which they ask.
 
     The system shares the CPU by thread, so a hundred busy readers would starve the detectors.
+    A semaphore would let a reader that is running overtake those that sleep.
     """
 
     def __init__(self, cores: int) -> None:
-        self._free: SimpleQueue[None] = SimpleQueue()
-        for _ in range(cores):
-            self._free.put(None)
+        self._lock = threading.Lock()
+        self._free = cores
+        self._line: deque[threading.Lock] = deque()
         self.cameras = False
-        """Whether any stream of the worker is live."""
+        """Whether the worker has a camera that is connected."""
         self.files = threading.Lock()
 
     def __enter__(self) -> None:
-        self._free.get()
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return
+            self._line.append(ticket := threading.Lock())
+            ticket.acquire()
+        ticket.acquire()
 
     def __exit__(self, *_: object) -> None:
-        self._free.put(None)
+        with self._lock:
+            if self._line:
+                self._line.popleft().release()
+            else:
+                self._free += 1
 
 
 class FileTurn:

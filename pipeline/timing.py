@@ -64,6 +64,10 @@ class Sampler:
             self._fps = fps
             self._last_slot = self._slot(now_s) - 1
 
+    @property
+    def next_due_s(self) -> float:
+        return (self._last_slot + 1) / self._fps if self._fps else 0.0
+
     def would_be_due(self, seconds: float) -> bool:
         return self._fps is None or self._slot(seconds) > self._last_slot
 
