@@ -4,6 +4,7 @@ python -m benchmarks.cameras VIDEO MODEL
 """
 
 import argparse
+import gc
 import math
 import os
 import tempfile
@@ -62,6 +63,12 @@ class Round:
             f" first event {self.first_event_s:.2f} s, cores {self.service_cores:.2f}"
             f" + rig {self.rig_cores:.2f}, PSS {self.pss_mb:.0f} MB"
         )
+
+
+def pictures_at_360p(video, count):
+    with av.open(str(video)) as container:
+        frames = islice(container.decode(video=0), count)
+        return [one.to_ndarray(width=640, height=360, format="rgb24") for one in frames]
 
 
 def variant(model, number, folder):
@@ -142,9 +149,8 @@ def main():
     parser.add_argument("--seconds", type=int, default=30, help="of each round")
     parser.add_argument("--cameras", type=int, nargs="*", help="just these rounds")
     options = parser.parse_args()
-    with av.open(str(options.video)) as container:
-        frames = islice(container.decode(video=0), CLIP_FRAMES)
-        pictures = [one.to_ndarray(width=640, height=360, format="rgb24") for one in frames]
+    gc.disable()  # walking the recorded events would hold up the rig and the subscriber
+    pictures = pictures_at_360p(options.video, CLIP_FRAMES)
     clip = encode(pictures[: len(pictures) // CAMERA_FPS * CAMERA_FPS])
     del pictures
     rate = len(clip.content) * 8e-6 * CAMERA_FPS / clip.frames
@@ -153,7 +159,7 @@ def main():
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         allowed = os.cpu_count() * 1000 / bare_camera_ms(clip, options.model, folder)
-        print(f"The bare costs allow {allowed:.1f} cameras, with no core left for the rig")
+        print(f"The bare costs allow {allowed:.1f} cameras on all cores")
         server = stack.enter_context(rtsp_server(folder))
         players = [
             stack.enter_context(server.publish(number, clip, delay_s=number / PUBLISHERS))
@@ -180,13 +186,19 @@ def main():
         carried = {}
         for title, own_weights in (("One model", False), ("A model for each camera", True)):
             print(title)
-            count, step, carried[title] = math.ceil(0.6 * allowed), math.ceil(allowed / 20), 0
-            while attempt(count, own_weights=own_weights).is_carried:
-                carried[title], count = count, count + step
-            while not carried[title] and (count := count - step) > 0:
-                carried[title] = count * attempt(count, own_weights=own_weights).is_carried
-            print(f"  It carries {carried[title]}: {carried[title] / allowed:.0%} (target ≥ 60%)")
-        most = carried["One model"]
+            count, step, carried[title] = math.ceil(0.5 * allowed), math.ceil(allowed / 40), None
+            while (result := attempt(count, own_weights=own_weights)).is_carried:
+                carried[title], count = result, count + step
+            while not carried[title]:
+                count = max(1, count - step)
+                result = attempt(count, own_weights=own_weights)
+                carried[title] = result if result.is_carried or count == 1 else None
+            most, share = carried[title].cameras, 1 - carried[title].rig_cores / os.cpu_count()
+            print(
+                f"  It carries {most}: {most / allowed / share:.0%} of what the bare costs allow"
+                f" with the rig's CPU apart (target ≥ 60%), {most / allowed:.0%} without"
+            )
+        most = carried["One model"].cameras
         print("Twice the load (target: the worst lag under 1 s)")
         attempt(2 * most)
         print("Half the load, beside a file")

@@ -64,7 +64,7 @@ def next_departure_s(streams: Collection[Stream], chunk_frames: int) -> float:
     size = sum(len(stream.waiting) * stream.waiting[0].held_bytes for stream in busy)
     if is_full(frames, size, chunk_frames):
         return -math.inf
-    return min(map(_deadline_s, busy), default=math.inf)
+    return min(map(deadline_s, busy), default=math.inf)
 
 
 def choose(streams: Collection[Stream], chunk_frames: int) -> list[tuple[Stream, Shot]]:
@@ -72,7 +72,7 @@ def choose(streams: Collection[Stream], chunk_frames: int) -> list[tuple[Stream,
 
     One place is kept for files, so that they still progress when cameras could fill every chunk.
     """
-    busy = sorted((stream for stream in streams if stream.waiting), key=_deadline_s)
+    busy = sorted((stream for stream in streams if stream.waiting), key=deadline_s)
     live = ((stream, shot) for stream in busy if stream.live for shot in stream.waiting)
     files = ((stream, shot) for stream in busy if not stream.live for shot in stream.waiting)
     queue = chain(islice(live, max(1, chunk_frames - 1)), islice(files, 1), live, files)
@@ -86,5 +86,5 @@ def choose(streams: Collection[Stream], chunk_frames: int) -> list[tuple[Stream,
     return chunk
 
 
-def _deadline_s(stream: Stream) -> float:
+def deadline_s(stream: Stream) -> float:
     return stream.waiting[0].queued_s + (LIVE_DEADLINE_S if stream.live else FILE_DEADLINE_S)

@@ -21,6 +21,7 @@ MAX_HELD_PACKETS = 30
 MAX_HELD_S = 1.0
 MAX_NAP_S = 0.2  # meanwhile packets wait in the socket
 WAKE_EARLY_S = 0.025
+JITTER_S = 0.1
 AWAITED_S = 0.002
 BROKEN = "its pictures are broken"
 # FFmpeg makes up timestamps for these, at a rate that has nothing to do with the camera's.
@@ -132,9 +133,10 @@ class Feed:
     def _pts_s(self, arrival: _Arrival) -> float:
         """What the clock will say of the packet's picture, near enough."""
         stamp_s, last = self._stamp_s(arrival.packet.pts), self._last
-        if stamp_s is not None and last.stamp_s is not None and stamp_s > last.stamp_s + MIN_STEP_S:
-            return last.pts_s + stamp_s - last.stamp_s
-        return last.pts_s + arrival.at_s - last.at_s
+        waited_s = arrival.at_s - last.at_s
+        if stamp_s is None or last.stamp_s is None or stamp_s <= last.stamp_s + MIN_STEP_S:
+            return last.pts_s + waited_s
+        return last.pts_s + max(stamp_s - last.stamp_s, waited_s - JITTER_S)
 
     def _is_time_to_decode(self, arrival: _Arrival) -> bool:
         return (

@@ -24,6 +24,14 @@ def find_program(package: str, *commands: str) -> Path:
     for command in commands:
         if found := shutil.which(command):
             return Path(found)
+    try:
+        return fetch_program(package, commands[0])
+    except TinywatchError as error:
+        raise TinywatchError(f"{error}; put {commands[-1]} on PATH") from None
+
+
+def fetch_program(package: str, command: str) -> Path:
+    """`package` may name a version, as in `redis-server=7.0`."""
     prefix = home() / "programs" / package
     complete = prefix / "complete"
     try:
@@ -38,10 +46,8 @@ def find_program(package: str, *commands: str) -> Path:
                     complete.touch()
     except Exception as error:  # rattler's errors have no common base
         cause = str(error).partition("\n")[0]
-        raise TinywatchError(
-            f"cannot fetch {package} from conda-forge ({cause}); put {commands[-1]} on PATH"
-        ) from None
-    return prefix / "bin" / commands[0]
+        raise TinywatchError(f"cannot fetch {package} from conda-forge ({cause})") from None
+    return prefix / "bin" / command
 
 
 async def _install(package: str, prefix: Path) -> None:

@@ -36,6 +36,8 @@ class Queues:
         self._chunk_size = batching.ChunkSize()
         self._chunk_frames = self._chunk_size.frames(cameras=False)
         self._waiting = 0
+        self._departure_s = math.inf
+        """The deadline that a sender has been told of."""
 
     def add(self, stream: Stream) -> None:
         with self._lock:
@@ -100,9 +102,8 @@ class Queues:
         """Waits until a chunk is full or due."""
         with self._lock:
             while True:
-                wait_s = (
-                    batching.next_departure_s(self._room, self._chunk_frames) - time.monotonic()
-                )
+                self._departure_s = batching.next_departure_s(self._room, self._chunk_frames)
+                wait_s = self._departure_s - time.monotonic()
                 if wait_s <= 0:
                     break
                 self._chunk_due.wait(None if wait_s == math.inf else wait_s)
@@ -110,6 +111,7 @@ class Queues:
             for stream, _ in chunk:
                 stream.waiting.popleft()
             self._waiting -= len(chunk)
+            self._departure_s = math.inf
             for stream in dict(chunk):
                 self._room[stream].notify()
             if self._waiting:
@@ -145,9 +147,9 @@ class Queues:
         stream.unpublished.append(shot)
         self._waiting += 1
         # Waking a sender for every frame would cost more than the queueing does.
-        if len(stream.waiting) == 1 or batching.is_full(
-            self._waiting, self._waiting * shot.held_bytes, self._chunk_frames
-        ):
+        full = batching.is_full(self._waiting, self._waiting * shot.held_bytes, self._chunk_frames)
+        if full or batching.deadline_s(stream) < self._departure_s:
+            self._departure_s = min(self._departure_s, batching.deadline_s(stream))
             self._chunk_due.notify()
 
     def _drop_oldest_waiting(self, stream: Stream) -> None:

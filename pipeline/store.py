@@ -147,6 +147,18 @@ class Store:
         return risks
 
     @redis_errors()
+    def renew_journal(self) -> None:
+        """Has Redis rewrite its append-only file, once after each of its starts.
+
+        When that file was cut inside a commit, Redis leaves the first half in it. At the start
+        after, it would apply that half, and the events that were replayed would be there twice.
+        """
+        info = self.redis.info("persistence")
+        if info.get("aof_enabled") and info.get("aof_rewrites") == 0:
+            with suppress(redis.ResponseError):  # at it already, or a hosted one that forbids it
+                self.redis.bgrewriteaof()
+
+    @redis_errors()
     def guarded(self, conditions: Sequence[Command], commands: Sequence[Command]) -> Any:
         """The commands' replies, or None if a condition fails. See `guarded.lua`."""
         both = ([[*map(str, command)] for command in part] for part in (conditions, commands))

@@ -63,3 +63,30 @@ def redis_url():
 
     with scratch_folder() as folder, embedded_redis(folder) as url:
         yield url
+
+
+@pytest.fixture(params=["valkey", "redis-7.0", "tls"])
+def any_redis(request, tmp_path_factory):
+    """A server with a password that persists, of each kind that is supported."""
+    from tests.servers import own_redis
+
+    with own_redis(tmp_path_factory.mktemp("redis"), request.param) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def toy_file(toy, tmp_path_factory):
+    """A model that knows red and blue, for tests that need no demo."""
+    from tinywatch.model.export import to_float_model
+
+    path = tmp_path_factory.mktemp("toy") / "toy"
+    to_float_model(toy.spec, toy.network).save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def rtsp(tmp_path_factory):
+    from tests.rig.rtsp import rtsp_server
+
+    with rtsp_server(tmp_path_factory.mktemp("rtsp")) as server:
+        yield server

@@ -1,13 +1,32 @@
 """The real programs that the tests use. Running this module fetches any that are not on PATH."""
 
 import logging
+import shutil
+import subprocess
+from pathlib import Path
 
-from tinywatch.pipeline.programs import find_program
+from tinywatch.pipeline.programs import fetch_program, find_program
 
 
 def redis_cli():
     server = find_program("valkey-server", "valkey-server", "redis-server")
     return server.with_name(server.name.replace("-server", "-cli"))
+
+
+def valkey():
+    return find_program("valkey-server", "valkey-server")
+
+
+def redis_7_0():
+    """The oldest that is supported: the one on PATH, as on Debian 12, or else conda-forge's."""
+    found = shutil.which("redis-server")
+    if found and b"v=7.0." in subprocess.check_output([found, "--version"]):
+        return Path(found)
+    return fetch_program("redis-server=7.0", "redis-server")
+
+
+def openssl():
+    return find_program("openssl", "openssl")
 
 
 def mediamtx():
@@ -20,5 +39,5 @@ def strace():
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    for find in (redis_cli, mediamtx, strace):
+    for find in (redis_cli, valkey, redis_7_0, openssl, mediamtx, strace):
         find()

@@ -7,10 +7,12 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 
+import numpy as np
 import psutil
 
 from tests.command import TINYWATCH, run, wait_until
 from tinywatch.pipeline import Client
+from tinywatch.pipeline.programs import home
 
 
 class Service:
@@ -22,8 +24,6 @@ class Service:
         self.process = None
         self.home.mkdir(exist_ok=True)
         if not (self.home / "programs").exists():  # so that no test fetches Valkey anew
-            from tinywatch.pipeline.programs import home
-
             (self.home / "programs").symlink_to(home() / "programs")
 
     def __enter__(self):
@@ -119,3 +119,9 @@ def recording(client):
     finally:
         inbox.close()
         thread.join()
+
+
+def assert_none_missed(events):
+    """Of a camera at 5 frames a second: one event for each fifth of a second."""
+    assert [one.seq for one in events] == [*range(events[0].seq, events[-1].seq + 1)]
+    assert set(np.diff([int((one.pts_s + 0.002) * 5) for one in events])) == {1}

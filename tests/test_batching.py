@@ -1,5 +1,6 @@
 import math
 import threading
+from collections import Counter
 
 import numpy as np
 from hypothesis import given
@@ -64,8 +65,37 @@ def test_a_live_stream_drops_its_oldest_frames_and_counts_them():
     queues.add(camera)
     for frame in range(10):
         queues.put(camera, shot(frame))
-    assert [taken.frame for _, taken in queues.take_chunk()] == [6, 7, 8, 9]
-    assert camera.dropped == 6
+    assert [taken.frame for _, taken in queues.take_chunk()] == [8, 9]
+    assert camera.counts.dropped["overload"] == 8
+
+
+def test_under_overload_every_camera_gets_its_turn():
+    queues, cameras = Queues(), [stream(True) for _ in range(12)]
+    served = Counter()
+    for camera in cameras:
+        queues.add(camera)
+    for frame in range(120):
+        for camera in cameras:
+            queues.put(camera, shot(frame))
+        served.update(camera for camera, _ in queues.take_chunk())
+    assert max(served.values()) - min(served[camera] for camera in cameras) <= 2
+
+
+def test_while_nothing_is_published_a_camera_keeps_its_newest_events_and_counts_the_rest(
+    monkeypatch,
+):
+    monkeypatch.setattr(batching, "LIVE_BUFFER", 5)
+    monkeypatch.setattr(batching, "LIVE_DEADLINE_S", 0)
+    queues, camera = Queues(), stream(True)
+    queues.add(camera)
+    for frame in range(20):
+        queues.put(camera, shot(frame))
+        queues.settle(queues.take_chunk(), Answer(["boxes"], 0.001))
+    assert [item.frame for item in camera.unpublished] == [*range(15, 20)]
+    assert camera.counts.dropped["redis"] == 15
+    for _ in range(100):
+        queues.announce(camera, camera.change("stream.offline"))
+    assert len(camera.unpublished) == 11
 
 
 def test_a_file_waits_and_is_published_in_order_when_answers_overtake():
@@ -79,4 +109,7 @@ def test_a_file_waits_and_is_published_in_order_when_answers_overtake():
         assert len(file.unpublished) == 8
         queues.settle(chunk, Answer(["boxes"] * 4, 0.1))
     (ready,) = queues.take_ready()
-    assert ([item.frame for item in ready.items], file.dropped) == ([*range(8)], 0)
+    assert ([item.frame for item in ready.items], sum(file.counts.dropped.values())) == (
+        [*range(8)],
+        0,
+    )

@@ -7,23 +7,21 @@ from itertools import islice
 
 import numpy as np
 
-from tests.camera import PASSWORD, camera
 from tests.command import run, started
-from tests.media import pictures_of, write_video
+from tests.media import pictures_of
+from tests.rig.clip import encode
 from tests.test_processes import scratch_of
-from tinywatch.pipeline.embedded_redis import free_port
 
 
-def test_a_camera_is_sampled_through_an_outage_until_ctrl_c(street, model, tmp_path):
-    video = write_video(tmp_path / "feed.mp4", pictures_of(street / "north.mp4") * 3)
-    port = free_port()
-    url = f"rtsp://viewer:{PASSWORD}@127.0.0.1:{port}/cam"
+def test_a_camera_is_sampled_through_an_outage_until_ctrl_c(street, model, rtsp, tmp_path):
+    clip = encode(pictures_of(street / "north.mp4"), numbers=False)
+    url = rtsp.url("outage")
     with started("detect", url, "--model", model, "--annotate", tmp_path / "live.mp4") as process:
         assert any("is offline" in line for line in process.stderr)
-        with camera(video, port, tmp_path):
+        with rtsp.publish("outage", clip):
             lines = list(islice(process.stdout, 15))
-        assert any("is offline" in line for line in process.stderr)
-        with camera(video, port, tmp_path):
+        assert any("the stream ended" in line for line in process.stderr)
+        with rtsp.publish("outage", clip):
             lines += islice(process.stdout, 15)
             logs = b"".join(p.read_bytes() for p in scratch_of(process).rglob("*") if p.is_file())
             os.killpg(process.pid, signal.SIGINT)
@@ -40,10 +38,9 @@ def test_a_camera_is_sampled_through_an_outage_until_ctrl_c(street, model, tmp_p
     assert "s3cret" not in said + "".join(lines) + logs.decode(errors="replace")
 
 
-def test_a_wrong_password_is_tried_no_more_and_not_shown(street, model, tmp_path):
-    port = free_port()
-    with camera(street / "north.mp4", port, tmp_path):
-        result = run("detect", f"rtsp://viewer:wr0ng@127.0.0.1:{port}/cam", "--model", model)
+def test_a_wrong_password_is_tried_no_more_and_not_shown(model, rtsp):
+    port = rtsp.port
+    result = run("detect", rtsp.url("cam", login="viewer:wr0ng"), "--model", model)
     assert result.returncode == 1
     assert f"error: rtsp://127.0.0.1:{port}: it refused the user name or password" in result.stderr
     assert "wr0ng" not in result.stderr

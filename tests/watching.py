@@ -32,8 +32,9 @@ class Watch:
         time.sleep(self.cost_s)
 
     def announce(self, stream, change, *, last=False):
-        stream.enter(change)
-        self.changes.append(change)
+        if not stream.ended.is_set():
+            self.changes.append(change)
+            stream.enter(change)
         if last:
             stream.ended.set()
 

@@ -1,5 +1,6 @@
 """Detectors and stream workers as Ray actors."""
 
+import gc
 import logging
 import math
 import sys
@@ -36,6 +37,7 @@ MAX_FAILED_CALLS = 30
 class DetectorActor(Detector):
     def __init__(self, redis_url: str, device: Device) -> None:
         super().__init__(Store(redis_url).get_model, device)
+        gc.freeze()
 
 
 class StreamWorkerActor(StreamWorker):
@@ -43,6 +45,7 @@ class StreamWorkerActor(StreamWorker):
         """`lanes` name detectors. Handles as arguments would not outlast a restart."""
         sends = [partial(_send, ray.get_actor(name)) for name in lanes]
         super().__init__(Store(redis_url), sends, cores)
+        gc.freeze()  # or each full collection walks all that is imported, and every camera waits
 
 
 def _send(detector: Any, chunk: list[Request]) -> Answer:

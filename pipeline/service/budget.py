@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tinywatch.pipeline import keys
@@ -25,16 +26,21 @@ class Plan(NamedTuple):
 
 def share_out(room_bytes: float, files_bytes: int, histories: Mapping[str, History]) -> Plan:
     """The largest histories shrink to one size, so that all fit beside the files' events."""
-    left = room_bytes - files_bytes
-    keep = {}
-    ordered = sorted(histories.items(), key=lambda item: item[1].size_bytes)
-    for done, (name, (size_bytes, length)) in enumerate(ordered):
-        share = left / (len(ordered) - done)
-        fits = max(LEAST_KEPT, int(length * share / max(size_bytes, 1)))
-        if fits < length:
-            keep[name] = fits
-        left -= size_bytes * min(1.0, fits / max(length, 1))
-    return Plan(keep, hold_files=left < 0)
+    spare = {
+        name: History(size_bytes * (length - LEAST_KEPT) // length, length - LEAST_KEPT)
+        for name, (size_bytes, length) in histories.items()
+        if length > LEAST_KEPT
+    }
+    fixed_bytes = sum(one.size_bytes for one in histories.values())
+    fixed_bytes -= sum(one.size_bytes for one in spare.values())
+    left = room_bytes - files_bytes - fixed_bytes
+    plan = Plan({}, hold_files=left < 0)
+    for done, (name, (size_bytes, length)) in enumerate(sorted(spare.items(), key=itemgetter(1))):
+        share = max(0, left) / (len(spare) - done)
+        if size_bytes > share:
+            plan.keep[name] = LEAST_KEPT + int(length * share / size_bytes)
+        left -= min(size_bytes, share)
+    return plan
 
 
 class Memory(NamedTuple):

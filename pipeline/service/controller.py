@@ -82,6 +82,7 @@ class Controller:
         progress = read_progress(self._store, self._catalog.streams if leading else ())
         goals = {}
         if leading:
+            self._store.renew_journal()
             memory = self._make_room(progress)
             self._report(statuses, progress, memory)
             goals = {

@@ -1,0 +1,41 @@
+"""Wearing the service out, and measuring what it holds on to."""
+
+from typing import NamedTuple
+
+from tests.rig.proxy import CUT
+
+
+class Holdings(NamedTuple):
+    threads: int
+    descriptors: int
+    pss_mb: float
+    redis_keys: int
+
+
+def holdings(service, redis):
+    """Of all the service's processes together."""
+    family = service.family()
+    return Holdings(
+        sum(member.num_threads() for member in family),
+        sum(member.num_fds() for member in family),
+        sum(member.memory_full_info().pss for member in family) / 1e6,
+        redis.dbsize(),
+    )
+
+
+def add_and_remove(client, url, model, names):
+    """Each stream gives an event before it goes."""
+    for name in names:
+        with client.subscribe(name) as inbox:
+            client.add_stream(name, url, model=model)
+            assert inbox.poll(30)
+        client.remove_stream(name)
+
+
+def reconnect(client, name, way, times):
+    """Cuts the stream's connection, each time once it has given a picture again."""
+    with client.subscribe(name, types=["stream.online", "stream.offline"]) as inbox:
+        for _ in range(times):
+            for way.fault, awaited in (CUT, "stream.offline"), (None, "stream.online"):
+                while inbox.poll(30).type != awaited:
+                    pass
