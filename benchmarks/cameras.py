@@ -148,6 +148,7 @@ def main():
     parser.add_argument("model", type=Path)
     parser.add_argument("--seconds", type=int, default=30, help="of each round")
     parser.add_argument("--cameras", type=int, nargs="*", help="just these rounds")
+    parser.add_argument("--own-weights", action="store_true", help="with --cameras")
     options = parser.parse_args()
     gc.disable()  # walking the recorded events would hold up the rig and the subscriber
     pictures = pictures_at_360p(options.video, CLIP_FRAMES)
@@ -181,7 +182,7 @@ def main():
 
         if options.cameras:
             for count in options.cameras:
-                attempt(count)
+                attempt(count, own_weights=options.own_weights)
             return
         carried = {}
         for title, own_weights in (("One model", False), ("A model for each camera", True)):

@@ -6,7 +6,8 @@ import numpy as np
 import onnxruntime
 
 from tinywatch.model.arrays import Picture
-from tinywatch.model.decoding import Detections, Query, decode
+from tinywatch.model.decoding import Query, Sifted, sift
+from tinywatch.model.engine import Engine
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.saved import Model
 
@@ -16,13 +17,14 @@ FATAL_ONLY = 4
 def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False  # so that many models work in the same, warm memory
     options.log_severity_level = FATAL_ONLY
     return onnxruntime.InferenceSession(
         graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
     )
 
 
-class CpuEngine:
+class CpuEngine(Engine):
     def __init__(self, model: Model) -> None:
         self.description = f"cpu, ONNX Runtime, {model.onnx_precision}"
         self._anchors = model.spec.anchors_cxcywh()
@@ -31,8 +33,8 @@ class CpuEngine:
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise TinywatchError(f"the model's graph does not load: {error}") from None
 
-    def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
+    def sift(self, pictures: Sequence[Picture], query: Query) -> list[Sifted]:
         # One picture at a time stays in the cache, and a batch is no faster on a CPU.
         outputs = [self._session.run(None, {"pictures": picture[None]}) for picture in pictures]
         logits, offsets = (np.concatenate(column) for column in zip(*outputs, strict=True))
-        return decode(logits, offsets, self._anchors, query)
+        return [sift(logits, offsets, self._anchors, query)]

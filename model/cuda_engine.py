@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tinywatch.model.arrays import Picture
-from tinywatch.model.decoding import Detections, Query, decode
+from tinywatch.model.decoding import Query, Sifted, sift
+from tinywatch.model.engine import Engine
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.network import Folded, restore
 from tinywatch.model.saved import Model
@@ -40,7 +41,7 @@ def check_gpu() -> str:
     return f"cuda ({torch.cuda.get_device_name()})"
 
 
-class CudaEngine:
+class CudaEngine(Engine):
     def __init__(self, model: Model) -> None:
         self.description = f"{check_gpu()}, PyTorch, float16"
         self._network = Folded(restore(model.spec, model.weights))
@@ -53,13 +54,11 @@ class CudaEngine:
         self._pool = torch.cuda.graph_pool_handle()
         self.detect([np.zeros(self._shape, np.uint8)], Query())  # records the first graph
 
-    def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
-        found = []
-        for start in range(0, len(pictures), MAX_BATCH):
-            found += self._detect_batch(pictures[start : start + MAX_BATCH], query)
-        return found
+    def sift(self, pictures: Sequence[Picture], query: Query) -> list[Sifted]:
+        starts = range(0, len(pictures), MAX_BATCH)
+        return [self._sift_batch(pictures[start : start + MAX_BATCH], query) for start in starts]
 
-    def _detect_batch(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
+    def _sift_batch(self, pictures: Sequence[Picture], query: Query) -> Sifted:
         count = len(pictures)
         padded = 1 << (count - 1).bit_length()
         if padded not in self._recordings:
@@ -70,7 +69,7 @@ class CudaEngine:
         np.stack(pictures, out=pinned.numpy())
         recording.pictures[:count].copy_(pinned, non_blocking=True)
         recording.graph.replay()
-        return decode(recording.logits[:count], recording.offsets[:count], self._anchors, query)
+        return sift(recording.logits[:count], recording.offsets[:count], self._anchors, query)
 
     def _record(self, batch_size: int) -> _Recording:
         pictures = torch.zeros(batch_size, *self._shape, dtype=torch.uint8, device="cuda")

@@ -1,8 +1,10 @@
 """From a batch of network outputs to boxes: threshold, decode, clip, suppress."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import log
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,23 +49,54 @@ class Detections:
     """How many more there were than MAX_DETECTIONS."""
 
 
+class Sifted(NamedTuple):
+    """The few anchors of a batch that may score enough: a row for each, in order of picture."""
+
+    pictures_in_batch: int
+    pictures: Array
+    logits: Array
+    offsets: Array
+    anchors_cxcywh: Array
+
+
 def decode(logits: Array, offsets: Array, anchors_cxcywh: Array, query: Query) -> list[Detections]:
     """Takes float32 logits (B, A, classes + 1) and offsets (B, A, 4), on any device."""
+    return finish([sift(logits, offsets, anchors_cxcywh, query)], query)
+
+
+def sift(logits: Array, offsets: Array, anchors_cxcywh: Array, query: Query) -> Sifted:
+    """The first half of `decode`. It needs no softmax, and its result shares no memory."""
+    xp = namespace(logits)
     count, per_picture, per_anchor = logits.shape
-    class_ids = query.class_ids or tuple(range(per_anchor - 1))
     logits, offsets = logits.reshape(-1, per_anchor), offsets.reshape(-1, 4)
-    likely = _likely(logits, class_ids, query.min_score)
-    columns: tuple[Array, ...] = likely // per_picture, logits[likely], offsets[likely]
-    columns += (anchors_cxcywh[likely % per_picture],)
-    if len(likely) <= FEW_ANCHORS:
-        columns = tuple(map(to_numpy, columns))
-    pictures, logits, offsets, anchors = columns
+    # A class scores at most what it would against the background alone.
+    odds = max(query.min_score, 1e-30) / max(1 - query.min_score, 1e-6)
+    first, *others = query.class_ids or range(per_anchor - 1)
+    best = logits[:, first + 1]
+    for class_id in others:
+        best = xp.maximum(best, logits[:, class_id + 1])
+    rows = xp.where(best - logits[:, 0] >= log(odds) - 0.1)[0]
+    columns = rows // per_picture, logits[rows], offsets[rows], anchors_cxcywh[rows % per_picture]
+    return Sifted(count, *(map(to_numpy, columns) if len(rows) <= FEW_ANCHORS else columns))
+
+
+def finish(batches: Sequence[Sifted], query: Query) -> list[Detections]:
+    """The second half, which costs little more for ten pictures than for one.
+
+    The batches may be of different models, if those have as many classes and lie on one device.
+    """
+    xp = namespace(batches[0].logits)
+    *starts, count = accumulate((one.pictures_in_batch for one in batches), initial=0)
+    parts = [(one.pictures + start, *one[2:]) for one, start in zip(batches, starts, strict=True)]
+    pictures, logits, offsets, anchors = map(xp.concatenate, zip(*parts, strict=True))
+    per_anchor = logits.shape[1]
+    class_ids = query.class_ids or tuple(range(per_anchor - 1))
 
     rows, classes, scores = _candidates(pictures, logits, class_ids, query.min_score)
     pictures, boxes = pictures[rows], decode_offsets(offsets[rows], anchors[rows]).clip(0, 1)
     keep = area(boxes) > 0
     groups = pictures if query.across_classes else pictures * per_anchor + classes
-    kept = namespace(keep).where(keep)[0][nms(boxes[keep], groups[keep], query.iou_threshold)]
+    kept = xp.where(keep)[0][nms(boxes[keep], groups[keep], query.iou_threshold)]
 
     pictures, boxes, scores, classes = (
         to_numpy(column[kept]) for column in (pictures, boxes, scores, classes)
@@ -74,19 +107,6 @@ def decode(logits: Array, offsets: Array, anchors_cxcywh: Array, query: Query) -
         best = slice(start, min(stop, start + MAX_DETECTIONS))
         found.append(Detections(boxes[best], scores[best], classes[best], stop - best.stop))
     return found
-
-
-def _likely(logits: Array, class_ids: tuple[int, ...], min_score: float) -> Array:
-    """The few rows that may score enough, found without a softmax.
-
-    A class scores at most what it would against the background alone.
-    """
-    xp = namespace(logits)
-    odds = max(min_score, 1e-30) / max(1 - min_score, 1e-6)
-    best = logits[:, class_ids[0] + 1]
-    for class_id in class_ids[1:]:
-        best = xp.maximum(best, logits[:, class_id + 1])
-    return xp.where(best - logits[:, 0] >= log(odds) - 0.1)[0]
 
 
 def _candidates(

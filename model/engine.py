@@ -1,22 +1,28 @@
 """The one interface to a model that is ready to run."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, TypeAlias
 
 from tinywatch.model.arrays import Picture
-from tinywatch.model.decoding import Detections, Query
+from tinywatch.model.decoding import Detections, Query, Sifted, finish
 from tinywatch.model.saved import Model
 
 Device: TypeAlias = Literal["cpu", "cuda"]
 
 
-class Engine(Protocol):
+class Engine(ABC):
     description: str
     """The device, library and precision really in use."""
 
     def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
         """The boxes of one or more pictures that have the model's input size."""
+        return [found for batch in self.sift(pictures, query) for found in finish([batch], query)]
+
+    @abstractmethod
+    def sift(self, pictures: Sequence[Picture], query: Query) -> list[Sifted]:
+        """Runs the network, in one batch or more, and leaves `finish` to the caller."""
 
 
 def prepare_device(device: Device) -> str:

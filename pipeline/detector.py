@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinywatch.model.arrays import Array, Picture
-from tinywatch.model.decoding import Detections, Query
+from tinywatch.model.decoding import Detections, Query, Sifted, finish
 from tinywatch.model.engine import Device, Engine, load_engine, prepare_device
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.saved import Model
@@ -71,26 +71,36 @@ class Detector:
         return self._engine(model_digest).description
 
     def detect(self, chunk: Sequence[Request]) -> Answer:
-        """Pictures with the same model and query make one batch, whatever their streams."""
+        """Pictures with the same model and query make one batch, whatever their streams.
+
+        Boxes are then made for several models' batches at once.
+        """
         batches = defaultdict(list)
         for place, request in enumerate(chunk):
             batches[request.model_digest, request.query].append(place)
-        found: dict[int, Detections] = {}
-        engines, failures, busy_s = set(), {}, 0.0
-        for (digest, query), places in batches.items():
+        engines, failures = {}, {}
+        for digest, _ in batches:
             try:
-                engine = self._engine(digest)
+                engines[digest] = self._engine(digest)
             except TinywatchError as error:
                 lasting = not isinstance(error, StoreError)
                 failures[digest] = Failure(f"cannot load its model: {error}", lasting)
-                continue
-            started_s = time.perf_counter()
-            pictures = [chunk[place].picture for place in places]
-            found.update(zip(places, engine.detect(pictures, query), strict=True))
-            busy_s += time.perf_counter() - started_s
-            engines.add(engine.description)
+
+        started_s = time.perf_counter()
+        alike: dict[Any, tuple[list[Sifted], list[int]]] = defaultdict(lambda: ([], []))
+        for (digest, query), places in batches.items():
+            if engine := engines.get(digest):
+                for one in engine.sift([chunk[place].picture for place in places], query):
+                    sifted, origins = alike[query, one.logits.shape[1], type(one.logits)]
+                    sifted.append(one)
+                    origins += places[: one.pictures_in_batch]
+                    del places[: one.pictures_in_batch]
+        found: dict[int, Detections] = {}
+        for (query, *_), (sifted, origins) in alike.items():
+            found.update(zip(origins, finish(sifted, query), strict=True))
         in_order = [found.get(place, NOTHING) for place in range(len(chunk))]
-        return Answer(in_order, busy_s, frozenset(engines), failures)
+        used = frozenset(engine.description for engine in engines.values())
+        return Answer(in_order, time.perf_counter() - started_s, used, failures)
 
     def _engine(self, digest: str) -> Engine:
         engines, now_s = self._engines, time.monotonic()

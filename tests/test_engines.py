@@ -2,6 +2,7 @@ import json
 import pickle
 import subprocess
 import sys
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from tinywatch.model.names import class_ids
 from tinywatch.model.network import restore
 from tinywatch.model.outcome import Scores
 from tinywatch.model.saved import Model
+from tinywatch.pipeline.detector import Detector, Request
 
 QUERY = Query(min_score=0.2)
 
@@ -96,6 +98,21 @@ def test_a_later_format_is_refused_by_its_version(exact):
     entries["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
     with pytest.raises(UsageError, match="format version is 2"):
         Model.from_bytes(safetensors.numpy.save(entries))
+
+
+def test_a_chunk_of_several_models_and_queries_gives_what_each_gives_alone(toy, exact):
+    rounded = export.to_int8_model(exact, toy.data.pictures[:8])
+    models = {"exact": exact.to_bytes(), "rounded": rounded.to_bytes(), "bad": b"?"}
+    kinds = cycle(product(models, [QUERY, Query(class_ids=(1,))]))
+    chunk = [Request(*kind, one) for kind, one in zip(kinds, toy.unseen.pictures, strict=False)]
+    detector = Detector(models.__getitem__, "cpu")
+    answer = detector.detect(chunk)
+    assert list(answer.failures) == ["bad"]
+    assert sum(len(one.scores) for one in answer.found) > 10
+    for request, found in zip(chunk, answer.found, strict=True):
+        (alone,) = detector.detect([request]).found
+        assert np.array_equal(found.boxes_xyxy, alone.boxes_xyxy)
+        assert np.array_equal(found.class_ids, alone.class_ids)
 
 
 def test_classes_are_found_in_any_case_and_a_slip_gets_the_nearest(exact):
