@@ -8,7 +8,7 @@ unexport VIDEO MODEL
 export DEMO_VIDEO := $(value VIDEO)
 export DEMO_MODEL := $(value MODEL)
 
-.PHONY: demo install test lint bench accuracy gpu
+.PHONY: demo install test lint bench bench-service accuracy gpu
 
 demo: install
 	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
@@ -37,6 +37,12 @@ lint: install build/links/tinywatch
 
 bench: install
 	@$(BIN)/python -m benchmarks.pipeline "$$DEMO_VIDEO" "$$DEMO_MODEL"
+
+bench-service: install
+	@$(BIN)/python -m tests.programs
+	@$(BIN)/python -m benchmarks.cameras "$$DEMO_VIDEO" "$$DEMO_MODEL"
+	@$(BIN)/python -m benchmarks.leaks "$$DEMO_VIDEO" "$$DEMO_MODEL"
+	@$(BIN)/python -m benchmarks.client "$$DEMO_MODEL"
 
 accuracy: install
 	$(BIN)/python -m benchmarks.accuracy "$(SCENE)"

@@ -45,6 +45,8 @@ class Round:
     p99_s: float
     """From when the rig sent a frame to when the subscriber had its event."""
     worst_s: float
+    p99_from_time_s: float
+    """From the event's `time`, which is when FFmpeg had the whole frame."""
     first_event_s: float
     """The longest from a new camera's first keyframe."""
     service_cores: float
@@ -59,7 +61,8 @@ class Round:
         return (
             f"{self.cameras:3} cameras: {self.delivered:6.1%} delivered"
             f" ({self.rates[0]:.1f} to {self.rates[1]:.1f} a second),"
-            f" p99 {self.p99_s * 1000:4.0f} ms, worst {self.worst_s * 1000:4.0f} ms,"
+            f" p99 {self.p99_s * 1000:4.0f} ms ({self.p99_from_time_s * 1000:3.0f} from `time`),"
+            f" worst {self.worst_s * 1000:4.0f} ms,"
             f" first event {self.first_event_s:.2f} s, cores {self.service_cores:.2f}"
             f" + rig {self.rig_cores:.2f}, PSS {self.pss_mb:.0f} MB"
         )
@@ -115,18 +118,25 @@ def measure(service, server, players, models, seconds, file=None):
     if file:
         in_time = [started_s <= one < started_s + seconds for one in got.received_s["file"]]
         print(f"    the file ran at {sum(in_time) / seconds:.0f} frames a second")
-    counts, delays_s, firsts_s = [], [], []
+    counts, delays_s, from_time_s, firsts_s = [], [], [], []
     for number, name in enumerate(names):
         sent_s = sent_moments(got.detections[name], players[number % PUBLISHERS])
         delay_s = got.received_s[name] - sent_s
         counted = (sent_s >= started_s) & (sent_s < started_s + seconds)
         counts.append(counted.sum())
         delays_s += list(delay_s[counted])
+        times_s = np.array([event.time.timestamp() for event in got.detections[name]])
+        from_time_s += list((got.received_s[name] - times_s)[counted])
         firsts_s.append(got.received_s[name][0] - sent_s[0] + got.detections[name][0].pts_s)
     for player in players:
         player.check_rate()
     rates = min(counts) / seconds, max(counts) / seconds
-    delays = np.percentile(delays_s, 99), max(delays_s), max(firsts_s)
+    delays = (
+        np.percentile(delays_s, 99),
+        max(delays_s),
+        np.percentile(from_time_s, 99),
+        max(firsts_s),
+    )
     return Round(
         len(names), mean(map(int, counts)) / FPS / seconds, rates, *delays, *cores, memory / 1e6
     )

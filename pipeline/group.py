@@ -59,6 +59,8 @@ class Member:
         choice = hashlib.sha256(repr((names and sorted(names), sorted(changes))).encode())
         self._changes_group = f"{group} {choice.hexdigest()[:12]}" if changes else None
         self._positions: dict[str, bytes] = {}
+        self._due: list[str] = []
+        """Keys that were seen to have new entries."""
         self._presence: Any = None
         self._member = ""
         self._batch = 1
@@ -112,18 +114,23 @@ class Member:
     def _read(self, timeout_s: float) -> list[Delivery]:
         if time.monotonic() >= self._rescue_at_s or not self._presence:
             self._be_present()
+            started_s = time.monotonic()
             if rescued := self._step("rescue", self._sources()):
                 return rescued
-            self._rescue_at_s = time.monotonic() + RESCUE_EVERY_S
+            # It looks at every stream, so with thousands it has to be rarer.
+            self._rescue_at_s = started_s + max(RESCUE_EVERY_S, 20 * (time.monotonic() - started_s))
+        if self._due:
+            sources, self._due = self._due[: self._batch], self._due[self._batch :]
+            return self._step("take", [key for key in sources if key in self._positions])
         # With no member to take them, changes still tell us of a new stream.
         new = read_new(self._redis, {keys.EVENTS: b"$"} | self._positions, 1, timeout_s)
         heads_ms = {key: milliseconds(entries[0][0]) for key, entries in new.items()}
         # A change of state waits for the detections before it, those of a new stream too.
         change_ms = heads_ms.pop(keys.EVENTS, math.inf)
-        if due := sorted(
-            (key for key in heads_ms if heads_ms[key] <= change_ms), key=heads_ms.__getitem__
-        ):
-            return self._step("take", due[: self._batch])
+        oldest_first = sorted(heads_ms, key=heads_ms.__getitem__)
+        self._due = [key for key in oldest_first if heads_ms[key] <= change_ms]
+        if self._due:
+            return self._read(timeout_s)
         if change_ms == math.inf:
             return []
         before = self._positions.keys()
