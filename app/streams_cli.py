@@ -68,7 +68,7 @@ def add(
         added = client.add_stream(name, source, **_given(model=model, fps=fps, trim=trim), **query)
         _report(client, "Added", added)
         failed = False
-        for one in (added or [name]) if wait else ():
+        for one in added if wait else ():
             try:
                 say(f"{one} finished, with {client.wait(one).events:,} events")
             except TinywatchError as error:

@@ -1,5 +1,6 @@
 """The service's records as tables for people, or as JSON for programs."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -93,7 +94,8 @@ def show_checks(checks: Sequence["Check"], *, as_json: bool) -> None:
 def _show(records: object, as_json: bool, lines: Iterable[str]) -> None:
     with quiet_on_closed_pipe():
         text = to_json(records, indent=2).decode() if as_json else "\n".join(map(printable, lines))
-        print(text, flush=True)
+        sys.stdout.buffer.write(f"{text}\n".encode())
+        sys.stdout.buffer.flush()
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]], when_empty: str) -> list[str]:

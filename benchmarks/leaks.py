@@ -18,6 +18,7 @@ from tests.service import Service
 from tinywatch.pipeline.store import Store
 
 ROUNDS, LOOK_EVERY = 500, 100
+CAMERAS = 10
 
 
 def main():
@@ -36,9 +37,11 @@ def main():
         client = stack.enter_context(service.client())
         model, url = client.add_model(options.model).name, server.url("cam", way.port)
 
+        redis = Store(service.url).redis
+
         def look(title):
             time.sleep(2)
-            now = holdings(service, Store(service.url).redis)
+            now = holdings(service, redis)
             print(
                 f"{title:24}{now.threads:5} threads{now.descriptors:5} descriptors"
                 f"{now.pss_mb:8.1f} MB{now.redis_keys:4} keys",
@@ -50,12 +53,12 @@ def main():
         for done in range(0, ROUNDS, LOOK_EVERY):
             add_and_remove(client, url, model, [f"cam-{done + n}" for n in range(LOOK_EVERY)])
             look(f"{done + LOOK_EVERY} added and removed")
-        with client.subscribe("cam") as inbox:
-            client.add_stream("cam", url, model=model)
-            next(inbox)
-        look("with one camera")
+        names = [f"flaky-{number}" for number in range(CAMERAS)]
+        for name in names:
+            client.add_stream(name, url, model=model)
+        look(f"with {CAMERAS} cameras")
         for done in range(0, ROUNDS, LOOK_EVERY):
-            reconnect(client, "cam", way, LOOK_EVERY)
+            reconnect(client, names, way, LOOK_EVERY // CAMERAS)
             look(f"{done + LOOK_EVERY} reconnects")
 
 

@@ -15,8 +15,10 @@ class UsageError(TinywatchError):
 def show_path(path: str | os.PathLike[str]) -> str:
     """For a message. What is no file may be a camera's URL, mistyped or in the wrong place."""
     text = os.fspath(path)
-    if ":" in text and not os.path.lexists(text):
-        text = re.sub(r"[?=&].*", "…", re.sub(r".*@", "…@", text, flags=re.S), flags=re.S)
+    if re.search("[:?=]", text) and not os.path.lexists(text):
+        login, at, rest = text.rpartition("@")
+        # After a query's = the @ may lie within a password, and then no part is safe.
+        text = "…" if "=" in login else "…@" * bool(at) + re.sub(r"[?=&].*", "…", rest, flags=re.S)
     return printable(text)
 
 

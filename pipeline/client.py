@@ -54,6 +54,7 @@ class Client:
         except RedisAwayError:
             raise TinywatchError(_no_service()) from None
         self._catalog = Catalog(self._store)
+        self._causes: dict[str, str | None] = {}
         self._inboxes: WeakSet[Inbox] = WeakSet()
 
     def __enter__(self) -> Self:
@@ -68,10 +69,10 @@ class Client:
         self._store.redis.close()
 
     def add_stream(self, /, name: str, source: PathLike, **settings: Any) -> list[str]:
-        """Returns the streams added: one for each video of a folder, none for a repeated call."""
+        """Returns the stream's name, or for a folder those of a stream for each video in it."""
         return self._submit(lambda one: one.add(name, {"source": source, **settings}))
 
-    def update_stream(self, /, name: str, **settings: Any) -> None:
+    def update_stream(self, name: str, /, **settings: Any) -> None:
         """Changes settings, or the `source`. None unsets one. A failed stream is tried again."""
         self._submit(lambda one: one.update(name, settings))
 
@@ -163,6 +164,9 @@ class Client:
                 raise TinywatchError(f"{name} failed: {info.cause}")
             if info.source.startswith(("rtsp://", "rtsps://")) or info.lag_s is not None:
                 raise UsageError(f"{name} is a camera, which never finishes")
+            if info.state == "offline" and self._causes.get(name) != info.cause:
+                self._causes[name] = info.cause
+                log.warning("%s is offline, and is tried again: %s", name, info.cause)
         if time.monotonic() >= deadline_s:
             raise TimeoutError(f"{name} has not finished")
         return None
@@ -184,14 +188,14 @@ def _no_service() -> str:
 def _add_rows(
     submission: Submission, path: Path, sheet: Sheet, settings: dict[str, Any], update: bool
 ) -> list[str]:
-    changed, errors = [], []
+    errors = []
     for row in sheet.rows:
         try:
-            changed += submission.add(row.name, settings | row.values, update=update)
+            submission.add(row.name, settings | row.values, update=update)
         except UsageError as error:
             errors.append(f"{show_path(path)}, line {row.line}: {error}")
             if len(errors) == MAX_ERRORS_SHOWN:
                 break
     if errors:
         raise UsageError("\n".join(["nothing was imported", *errors]))
-    return changed
+    return submission.changed

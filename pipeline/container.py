@@ -26,6 +26,10 @@ class NotVideoError(VideoError):
     """The source answers, but with nothing that can be used."""
 
 
+class NoAnswerError(VideoError):
+    """It said nothing for as long as we waited."""
+
+
 class RefusedError(VideoError):
     """Wrong credentials. Trying again would get us locked out."""
 
@@ -58,7 +62,7 @@ def open_container(source: Source, patience_s: float) -> InputContainer:
     except (av.FFmpegError, OSError) as error:
         # FFmpeg calls it invalid data when an answer breaks off, even if we gave up waiting.
         if source.is_url and time.monotonic() - started_s >= patience_s:
-            raise VideoError(NO_ANSWER) from None
+            raise NoAnswerError(NO_ANSWER) from None
         if is_rtsp and isinstance(error, av.InvalidDataError | av.EOFError):
             raise VideoError("it hangs up, or does not speak RTSP") from None
         if not is_rtsp:

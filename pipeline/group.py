@@ -14,15 +14,16 @@ from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import GAP, DetectionsEvent, Event, StreamEvent
 from tinywatch.pipeline.store import Store, StoreError, load_script, redis_errors
 from tinywatch.pipeline.subscription import (
+    ALL,
     BEGINNING,
     Start,
+    changes_gap,
     gap,
     milliseconds,
     read_new,
     stream_names,
 )
 
-ALL = "*"
 RESCUE_EVERY_S = 1.0
 HUNG_AFTER_S = 60.0
 BATCH_S = 0.1  # of the handler's time, so that a slow one holds back little from the others
@@ -163,7 +164,7 @@ class Member:
         args = [step, self._member, most or self._batch, int(HUNG_AFTER_S * 1000)]
         for key, start in zip(sources, starts or [""] * len(sources), strict=True):
             changes = key == keys.EVENTS
-            used += [key, key if changes else keys.state(_stream_of(key))]
+            used += [key, keys.EVENTS_TRIMMED if changes else keys.state(_stream_of(key))]
             args += [self._changes_group if changes else self._group, start]
         deliveries: list[Delivery] = []
         for place, position, expected_seq, trimmed, entries in self._script(used, args):
@@ -183,7 +184,9 @@ class Member:
         first = deliveries[0].event if deliveries else None
         if isinstance(first, DetectionsEvent) and 0 <= expected_seq != first.seq:
             deliveries.insert(0, Delivery(gap(first.stream, expected_seq, first.seq)))
-        if trimmed and kind is DetectionsEvent:
+        if trimmed and kind is StreamEvent:
+            deliveries.insert(0, Delivery(changes_gap()))
+        elif trimmed:
             cause = f"{trimmed} events that a member left unhandled are no longer in Redis"
             deliveries.insert(
                 0, Delivery(StreamEvent(type=GAP, stream=_stream_of(key), cause=cause))
@@ -202,7 +205,7 @@ def forget_group(client: Any, group: str) -> bool:
     for entry in client.sscan_iter(keys.GROUPS, f"{group} *", 1000):
         found += client.srem(keys.GROUPS, entry)
     for name in stream_names(client):
-        client.hdel(keys.state(name), f"group:{group}")
+        client.hdel(keys.state(name), f"group:{group}", f"late:{group}")
         with suppress(redis.ResponseError):  # it has no detections yet
             found += client.xgroup_destroy(keys.detections(name), group)
     for info in client.xinfo_groups(keys.EVENTS) if client.exists(keys.EVENTS) else []:

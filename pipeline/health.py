@@ -9,7 +9,7 @@ import numpy as np
 from tinywatch.model.arrays import Picture
 
 OVERLOAD, DAMAGE, REDIS = "overload", "damage", "redis"
-BLANK, SLOW = "blank", "slow"
+SLOW = "slow"
 CAUSES = {
     OVERLOAD: "the machine is overloaded",
     DAMAGE: "its pictures arrive broken",
@@ -56,11 +56,6 @@ class _Sample(NamedTuple):
     dropped: dict[str, int]
 
 
-class Trouble(NamedTuple):
-    kind: str
-    cause: str
-
-
 class Health:
     """Looks at one stream's counts about once a second."""
 
@@ -69,9 +64,9 @@ class Health:
         self._samples: deque[_Sample] = deque()
         self._watching: tuple[int, float] | None = None
         self._judge_from_s = 0.0
-        self._slow: Trouble | None = None
+        self._slow: str | None = None
 
-    def assess(self, now_s: float, counts: Counts, fps: float | None) -> Trouble | None:
+    def assess(self, now_s: float, counts: Counts, fps: float | None) -> str | None:
         """What is wrong, if anything. `fps` is the wanted rate of a camera that is connected."""
         window_s = max(WINDOW_S, WINDOW_FRAMES / fps) if fps else WINDOW_S
         samples = self._samples
@@ -89,17 +84,17 @@ class Health:
         if not fps:
             return None
         if first.at_s >= self._judge_from_s and seconds >= window_s:
-            was_slow = self._slow is not None
-            if (self.fps_out < fps * (RECOVERED_FROM if was_slow else DEGRADED_BELOW)) != was_slow:
-                self._slow = None if was_slow else self._explain(first, samples[-1], fps)
-                self._judge_from_s = now_s  # a whole new window, so that it does not flap
+            is_slow = self.fps_out < fps * (RECOVERED_FROM if self._slow else DEGRADED_BELOW)
+            slow = self._explain(first, samples[-1], fps) if is_slow else None
+            if slow != self._slow:
+                self._slow, self._judge_from_s = slow, now_s  # a new window, so it does not flap
         if counts.blank_since_s is not None and now_s - counts.blank_since_s >= BLANK_FOR_S:
-            return Trouble(BLANK, "its picture is blank")
+            return "its picture is blank"
         return self._slow
 
-    def _explain(self, first: _Sample, last: _Sample, fps: float) -> Trouble:
+    def _explain(self, first: _Sample, last: _Sample, fps: float) -> str:
         dropped = {cause: count - first.dropped[cause] for cause, count in last.dropped.items()}
         kind = max(dropped, key=dropped.__getitem__) if any(dropped.values()) else SLOW
         # Frames arrive and none is dropped: they wait in the buffer.
         why = "its events are held up" if kind == SLOW and self.fps_in >= fps else CAUSES[kind]
-        return Trouble(kind, f"{self.fps_out:.1f} of {fps:g} frames a second: {why}")
+        return f"under half of {fps:g} frames a second: {why}"

@@ -13,7 +13,7 @@ from tinywatch.pipeline.events import DETECTIONS, GAP, TYPES, Event, StreamEvent
 from tinywatch.pipeline.group import Delivery, Member
 from tinywatch.pipeline.sources import check_name
 from tinywatch.pipeline.store import RedisAwayError, Store, redis_errors
-from tinywatch.pipeline.subscription import Start, Subscription, stream_names
+from tinywatch.pipeline.subscription import ALL, Start, Subscription, stream_names
 
 log = logging.getLogger(__name__)
 
@@ -127,11 +127,16 @@ class Inbox:
 
     def _unwrap(self) -> Event | None:
         event, self._unhandled = self._arrived.popleft()
-        if event.type in self._types:
-            return event if self._names is None or event.stream in self._names else None
         if isinstance(event, StreamEvent) and event.type == GAP:
-            raise GapError(f"{event.stream}: {event.cause}")
-        return None
+            if event.stream == ALL and self._types <= {DETECTIONS, GAP}:
+                return None
+            if GAP not in self._types:
+                raise GapError(
+                    event.cause if event.stream == ALL else f"{event.stream}: {event.cause}"
+                )
+            return event
+        chosen = self._names is None or event.stream in self._names
+        return event if chosen and event.type in self._types else None
 
 
 def _expand(patterns: Collection[str]) -> set[str]:

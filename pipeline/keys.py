@@ -1,6 +1,7 @@
 """The names of everything that tinywatch keeps in Redis. `docs/events.md` says what each holds."""
 
 EVENTS = "tinywatch:events"
+EVENTS_TRIMMED = "tinywatch:events-trimmed"
 STREAMS = "tinywatch:streams"
 GROUPS = "tinywatch:groups"
 WANTED = "tinywatch:wanted"

@@ -1,10 +1,12 @@
 """The thread that decodes, samples and scales one stream."""
 
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.container import NotVideoError, RefusedError, VideoError
+from tinywatch.pipeline.dialler import Dialler
 from tinywatch.pipeline.events import FAILED, FINISHED, MODEL_CHANGED, OFFLINE, ONLINE
 from tinywatch.pipeline.feed import Feed
 from tinywatch.pipeline.frames import Frame, Scaler
@@ -33,13 +35,17 @@ class Reader:
 
     def run(self) -> None:
         """Reads a file to its end, and a camera again and again, until the stream has ended."""
+        with closing(Dialler(self._stream.source)) as dialler:
+            self._keep_reading(dialler)
+
+    def _keep_reading(self, dialler: Dialler) -> None:
         stream = self._stream
         while not stream.ended.is_set():
             started_s = time.monotonic()
             self._online = False
             try:
-                with Video(stream.source, self._attempts.patience_s) as video:
-                    self._opened_in_s = time.monotonic() - started_s
+                video, self._opened_in_s = dialler.open(self._attempts.patience_s)
+                with video:
                     stream.live, stream.expected_frames = video.live, video.expected_frames
                     if video.live:
                         Feed(video, stream, self._turns, self._take_live).run()
@@ -111,9 +117,9 @@ class Reader:
             self._end(FAILED, cause)
             return
         refused = isinstance(error, RefusedError)
-        wait_s = self._attempts.failed(took_s, refused=refused)
+        wait_s = self._attempts.failed(took_s, gave_pictures=self._online, refused=refused)
         if refused:
-            cause += f"; trying again in {wait_s / 60:.0f} minutes, or when its URL changes"
+            cause += f"; trying again in {wait_s / 60:.0f} minutes, or when its URL is updated"
         if (stream.state, stream.cause) != (OFFLINE, cause):
             self._queues.announce(stream, stream.change(OFFLINE, cause))
         stream.ended.wait(wait_s)

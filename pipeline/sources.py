@@ -50,11 +50,11 @@ class Source:
         if scheme not in SCHEMES:
             raise UsageError(f"a URL starts with one of {', '.join(SCHEMES)}, not {scheme}")
         login, at, rest = url[2].rpartition("@")
-        # With a slash before the @, what looks like the host may be a part of the password.
-        if "/" in login or not (host := HOST_AND_PORT.match(rest)):
+        # With a slash or a query before the @, what looks like the host may be part of a password.
+        if re.search(r"/|\?.*=", login) or not (host := HOST_AND_PORT.match(rest)):
             raise UsageError(
                 f"cannot tell the host in a URL: write it as {scheme}://user:password@host:port/path,"
-                " with %2F for a / in the password and %40 for an @ in the path"
+                " with %2F for a / in the password and %40 for an @ in the path or query"
             )
         login = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(os.fsencode(login), safe=":%"))
         login += ":" * (bool(login) and ":" not in login)  # FFmpeg sends no user without it

@@ -207,8 +207,8 @@ class Store:
 
         Returns the claims that no longer hold, for which nothing was written.
         """
-        used = [keys.EVENTS]
-        args: list[str | int] = [max(0, int((time.time() - EVENTS_KEPT_S) * 1000))]
+        used = [keys.EVENTS, keys.EVENTS_TRIMMED]
+        args: list[str | int] = [max(1, int((time.time() - EVENTS_KEPT_S) * 1000))]
         for commit in commits:
             used += [keys.state(commit.claim.stream), keys.detections(commit.claim.stream)]
             keep = LIVE_EVENTS_KEPT if commit.live else 0

@@ -13,6 +13,7 @@ Start: TypeAlias = Literal["now", "beginning"]
 READ_COUNT = 256
 READ_ALL_COUNT = 8192  # over all streams, which bounds the memory of catching up
 BEGINNING = b"0-0"
+ALL = "*"
 
 
 @dataclass
@@ -35,7 +36,8 @@ class Subscription:
         self._detections = detections
         self._cursors: dict[str, _Cursor] = {}
         newest = redis.xrevrange(keys.EVENTS, count=1) if start == "now" else []
-        self._changes_id = newest[0][0] if newest else BEGINNING
+        self._changes_id = newest[0][0] if newest else redis.get(keys.EVENTS_TRIMMED) or BEGINNING
+        self._forgotten_ends: dict[str, tuple[int, StreamEvent]] = {}
         if detections:
             self._place_cursors(list(stream_names(redis) if names is None else names), start)
 
@@ -65,6 +67,10 @@ class Subscription:
             return []
 
         timed: list[tuple[int, Event]] = []
+        trimmed = changes and self._redis.get(keys.EVENTS_TRIMMED)
+        if trimmed and in_order(self._changes_id) < in_order(trimmed) < in_order(changes[0][0]):
+            self._changes_id = trimmed
+            timed.append((0, changes_gap()))
         unread_from_ms = {}
         for key, entries in batches.items():
             stream = key.removeprefix(keys.detections(""))
@@ -78,7 +84,7 @@ class Subscription:
             self._changes_id = entry_id
             if self._names is None or change.stream in self._names:
                 timed.append((moment_ms, change))
-        return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
+        return [event for _, event in sorted(timed, key=lambda pair: pair[0])] + self._due_ends()
 
     @redis_errors()
     def trim(self) -> None:
@@ -91,15 +97,25 @@ class Subscription:
     def _place_cursors(self, names: list[str], start: Start) -> None:
         with self._redis.pipeline(transaction=False) as pipe:
             for name in names:
-                pipe.hget(keys.state(name), "seq")
+                pipe.hmget(keys.state(name), "seq", "ended")
                 (pipe.xrevrange if start == "now" else pipe.xrange)(keys.detections(name), count=1)
             replies = pipe.execute()
-        for name, seq, entries in zip(names, replies[::2], replies[1::2], strict=True):
+        for name, (seq, ended), entries in zip(names, replies[::2], replies[1::2], strict=True):
             self._cursors[name] = cursor = _Cursor(BEGINNING, int(seq or 0))
+            if ended and start == "beginning":
+                end = StreamEvent.model_validate_json(ended)
+                if end.time.timestamp() * 1000 < milliseconds(self._changes_id) + 1:
+                    self._forgotten_ends[name] = int(seq), end
             for entry_id, fields in entries:
                 cursor.next_seq = DetectionsEvent.model_validate_json(fields[b"json"]).seq
                 if start == "now":
                     cursor.entry_id, cursor.next_seq = entry_id, cursor.next_seq + 1
+
+    def _due_ends(self) -> list[StreamEvent]:
+        """A file's detections outlast its changes of state, but its reader still gets the end."""
+        ends, cursors = self._forgotten_ends, self._cursors
+        due = [name for name in ends if name in cursors and cursors[name].next_seq >= ends[name][0]]
+        return [ends.pop(name)[1] for name in due]
 
     def _found_new_streams(self, changes: list[StreamEvent]) -> bool:
         """A stream goes online before its first detections, so that is when to look for it."""
@@ -157,6 +173,14 @@ def gap(stream: str, expected_seq: int, found_seq: int) -> StreamEvent:
 
 def milliseconds(entry_id: bytes) -> int:
     return int(entry_id.partition(b"-")[0])
+
+
+def in_order(entry_id: bytes) -> tuple[int, ...]:
+    return tuple(map(int, entry_id.split(b"-")))
+
+
+def changes_gap() -> StreamEvent:
+    return StreamEvent(type=GAP, stream=ALL, cause="some changes of state are no longer in Redis")
 
 
 def after(entry_id: bytes) -> str:

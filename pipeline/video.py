@@ -26,7 +26,7 @@ AT_ONCE = nullcontext()
 
 
 class Video:
-    """Open, read and close it in one thread: closing from another crashes FFmpeg."""
+    """Only the thread that reads it may close it: closing from another crashes FFmpeg."""
 
     def __init__(self, source: Source, patience_s: float = READ_TIMEOUT_S) -> None:
         self.container = open_container(source, patience_s)
@@ -54,6 +54,9 @@ class Video:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.container.close()
 
     @property

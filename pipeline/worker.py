@@ -124,8 +124,8 @@ class StreamWorker:
         watched = stream.live and stream.state in CONNECTED
         fps = stream.fps if watched else None
         trouble = stream.health.assess(time.monotonic(), stream.counts, fps)
-        if watched and (trouble and trouble.cause) != stream.cause:
-            change = stream.change(DEGRADED, trouble.cause) if trouble else stream.change(ONLINE)
+        if watched and trouble != stream.cause:
+            change = stream.change(DEGRADED, trouble) if trouble else stream.change(ONLINE)
             self._queues.announce(stream, change, only_from=CONNECTED)
         return watched
 

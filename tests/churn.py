@@ -32,10 +32,12 @@ def add_and_remove(client, url, model, names):
         client.remove_stream(name)
 
 
-def reconnect(client, name, way, times):
-    """Cuts the stream's connection, each time once it has given a picture again."""
-    with client.subscribe(name, types=["stream.online", "stream.offline"]) as inbox:
+def reconnect(client, names, way, times):
+    """Cuts the streams' connections, each time once all have given a picture again."""
+    with client.subscribe(*names, types=["stream.online", "stream.offline"]) as inbox:
         for _ in range(times):
             for way.fault, awaited in (CUT, "stream.offline"), (None, "stream.online"):
-                while inbox.poll(30).type != awaited:
-                    pass
+                waiting = set(names)
+                while waiting:
+                    if (event := inbox.poll(30)).type == awaited:
+                        waiting.discard(event.stream)

@@ -11,6 +11,7 @@ from tests.rig import proxy
 from tests.rig.clip import encode, number_in, stamp
 from tests.rig.http import http_camera
 from tests.watching import SIZE, watching
+from tinywatch.pipeline import reconnect
 from tinywatch.pipeline.health import is_blank
 
 FRAMES = 50
@@ -129,7 +130,7 @@ def test_silences_are_told_apart(rtsp, pictures):
     """Each takes ten seconds or so, so they run side by side."""
     with ExitStack() as stack:
         stack.enter_context(rtsp.publish("rare", encode(pictures * 5, gop=250)))
-        stack.enter_context(rtsp.publish("late", encode(pictures), delay_s=10))
+        stack.enter_context(rtsp.publish("late", encode(pictures), delay_s=12))
         flv = stack.enter_context(http_camera(encode(pictures)))
         mute = stack.enter_context(proxy.faulty_proxy(rtsp.port))
         mute.fault = proxy.STALL
@@ -142,8 +143,18 @@ def test_silences_are_told_apart(rtsp, pictures):
         assert silent.reach("stream.offline").cause == "it does not answer"
         for watch in rare, late:
             watch.reach("stream.online")
-            assert number_in(watch.next_shots(1)[0].picture) < 25
+            assert number_in(wait_until(watch.shots.copy)[0].picture) % 25 == 0
         assert len(rare.changes) == 1
+
+
+def test_a_camera_that_is_slower_than_a_short_attempt_is_reached(rtsp, camera, monkeypatch):
+    monkeypatch.setattr(reconnect, "FIRST_PATIENCE_S", 0.3)
+    monkeypatch.setattr(reconnect, "SHORT_PATIENCE_S", 0.3)
+    with proxy.faulty_proxy(rtsp.port) as way:
+        way.fault = proxy.SLUGGISH
+        with watching(rtsp.url("waves", way.port)) as watch:
+            watch.next_shots(3)
+    assert [change.type for change in watch.changes] == ["stream.offline", "stream.online"]
 
 
 def test_a_camera_that_is_down_when_it_is_added_is_waited_for(rtsp, pictures):

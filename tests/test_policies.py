@@ -11,7 +11,7 @@ from tinywatch.pipeline.pace import Backlog
 from tinywatch.pipeline.placement import FILES_PER_WORKER
 from tinywatch.pipeline.service.budget import LEAST_KEPT, History, share_out
 from tinywatch.pipeline.service.merge import merge, without_secrets
-from tinywatch.pipeline.service.reconcile import Goal, Running, Start, Stop, reconcile
+from tinywatch.pipeline.service.reconcile import Assignment, Start, Stop, reconcile
 from tinywatch.pipeline.service.spec import Spec
 
 names = st.integers(0, 50).map(str)
@@ -26,9 +26,9 @@ looks = st.tuples(st.sampled_from("ab"), st.booleans(), st.sampled_from("xy"))
 def test_one_reconcile_step_reaches_the_goal_and_touches_no_stream_that_is_right(
     wanted, placed, up
 ):
-    goals = {name: Goal(*look) for name, look in wanted.items()}
+    goals = {name: Assignment(*look) for name, look in wanted.items()}
     workers = [
-        {name: Running(*look) for name, (at, look) in placed.items() if at == number}
+        {name: Assignment(*look) for name, (at, look) in placed.items() if at == number}
         if is_up
         else None
         for number, is_up in enumerate(up)
@@ -39,7 +39,7 @@ def test_one_reconcile_step_reaches_the_goal_and_touches_no_stream_that_is_right
         assert not (was and goal and (was.owner, was.settings) == (goal.owner, goal.settings))
         if not isinstance(action, Stop):
             live = goal.live if isinstance(action, Start) else was.live
-            streams[action.name] = Running(goal.settings, live, goal.owner)
+            streams[action.name] = Assignment(goal.settings, live, goal.owner)
     assert reconcile(goals, workers) == []
     running = [(name, one) for streams in workers for name, one in (streams or {}).items()]
     assert len(running) == len(dict(running))
@@ -123,9 +123,9 @@ def test_over_half_the_rate_is_never_degraded(rates):
 
 def test_under_half_the_rate_is_degraded_with_its_cause_until_it_recovers():
     said = troubles([2] * 10 + [5] * 10)
-    assert said[6].cause == "2.0 of 5 frames a second: the camera sends too few"
+    assert said[6] == "under half of 5 frames a second: the camera sends too few"
     assert (said[0], said[-1]) == (None, None)
-    assert troubles([1] * 8, dropping="overload")[-1].cause.endswith("is overloaded")
+    assert troubles([1] * 8, dropping="overload")[-1].endswith("is overloaded")
 
 
 @given(st.lists(st.integers(0, 5), max_size=60))
@@ -153,13 +153,12 @@ def test_the_backlog_is_the_work_that_outran_the_video():
     assert backlog.seconds == 0
 
 
-def test_attempts_go_on_for_ever_soon_and_mostly_short():
+def test_attempts_go_on_for_ever_soon_and_short_but_a_camera_that_flaps_is_slowed():
     attempts = reconnect.Attempts()
-    attempts.succeeded(0.1)
-    tries = [(attempts.patience_s, attempts.failed(0, refused=False)) for _ in range(2000)]
-    patience, waits = zip(*tries, strict=True)
+    waits = [attempts.failed(0) for _ in range(2000)]
     assert 0 < min(waits) < max(waits) <= reconnect.LONGEST_WAIT_S
     assert len(set(waits)) > 1000
-    assert set(patience[:10]) == {3.0}
-    assert reconnect.LONG_PATIENCE_S in patience
+    assert attempts.patience_s == 3
+    assert attempts.failed(0.1, gave_pictures=True) > 0.9
+    assert attempts.failed(60, gave_pictures=True) < 0.2
     assert attempts.failed(0, refused=True) == 1800

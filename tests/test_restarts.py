@@ -6,13 +6,14 @@ import time
 
 import pytest
 
-from tests.command import wait_until
+from tests.command import run, wait_until
 from tests.media import repeat, write_video
 from tests.rig.clip import encode
 from tests.servers import own_redis, publish
 from tests.service import Service, assert_none_missed, recording
 from tests.test_processes import assert_gone
 from tests.toy import rectangles
+from tinywatch.pipeline.embedded_redis import free_port
 from tinywatch.pipeline.store import Store
 
 FRAMES = 5000
@@ -65,7 +66,9 @@ def advance(client, name):
 
 def test_kill_9_of_the_service_or_its_redis_loses_nothing(long, camera, toy_file, tmp_path):
     config = tmp_path / "tinywatch.yaml"
-    config.write_text(f"defaults: {{model: {toy_file}}}\nstreams:\n  gate: ${{GATE}}\n")
+    config.write_text(
+        f"redis_memory_mb: 99\ndefaults: {{model: {toy_file}}}\nstreams:\n  gate: ${{GATE}}\n"
+    )
     with Service(tmp_path, "--config", config, env={"GATE": camera}) as service:
         with (
             service.client() as client,
@@ -88,8 +91,10 @@ def test_kill_9_of_the_service_or_its_redis_loses_nothing(long, camera, toy_file
             journal = max(service.home.glob("service/appendonlydir/*.incr.aof"))
             with journal.open("r+b") as file:
                 file.truncate(journal.stat().st_size - 10_001)
+            service.options = ()
             service.start()
             advance(client, "long")
+            assert client.status().redis_limit_mb == 99
 
             await_rewrite(service.url)
             service.named("-server")[0].kill()
@@ -163,6 +168,15 @@ def test_in_a_full_redis_history_shrinks_and_a_file_waits_until_it_may_trim(
             assert [inbox.poll(30).frame for _ in range(FRAMES)] == [*range(FRAMES)]
             assert client.wait("long", 30).events == FRAMES
             assert client.stream("gate").dropped_by_cause["redis"] == 0
+
+
+def test_a_start_that_fails_applies_nothing(redis_url, toy_file, tmp_path):
+    (config := tmp_path / "c.yaml").write_text(f"defaults: {{model: {toy_file}}}")
+    result = run(
+        "serve", "--config", config, "--redis", redis_url, "--ray", f"127.0.0.1:{free_port()}"
+    )
+    assert (result.returncode, "cannot join Ray" in result.stderr) == (1, True)
+    assert Store(redis_url).redis.dbsize() == 0
 
 
 def test_a_second_service_on_one_redis_stands_by_and_takes_over(

@@ -77,7 +77,8 @@ def test_each_fault_hits_one_of_eight_cameras_and_no_other(client, got, rtsp, ca
             offline = got.next_change("one", "stream.offline", struck_s)
             assert offline.time.timestamp() - struck_s < 10, fault
             wait_until(lambda: client.stream("one").state == "offline", 5)
-            time.sleep(0.5)  # so that an attempt to reconnect meets the fault too
+            # Attempts to reconnect meet the fault too, and in a stall so does the patient one.
+            time.sleep(4 if fault == proxy.STALL else 0.5)
             way.fault = None
             if fault == "switched off":
                 player = source.enter_context(rtsp.publish("one", camera.clip))
@@ -247,11 +248,13 @@ def test_adding_removing_and_reconnecting_leave_no_thread_descriptor_or_key(
     redis = Store(service.url).redis
     with rtsp.publish("quick", encode(scene[0], gop=2)), proxy.faulty_proxy(rtsp.port) as way:
         url = rtsp.url("quick", way.port)
-        client.add_stream("flaky", url, model="toy")
-        got.next_detections("flaky")
+        flaky = [f"flaky-{number}" for number in range(5)]
+        for name in flaky:
+            client.add_stream(name, url, model="toy")
+            got.next_detections(name)
         before = holdings(service, redis)
         add_and_remove(client, url, "toy", [f"brief-{number}" for number in range(15)])
-        reconnect(client, "flaky", way, 15)
+        reconnect(client, flaky, way, 3)
         after = holdings(service, redis)
     assert after.threads - before.threads < 5  # Ray's own come and go
     assert after.descriptors - before.descriptors < 5
@@ -267,6 +270,17 @@ def test_cameras_come_back_when_their_worker_dies_or_hangs(how, service, client,
     got.next_change("gate", "stream.online", struck_s, 60)
     got.next_detections("gate", 2)
     assert [one.seq for one in got.detections["gate"]] == [*range(len(got.detections["gate"]))]
+
+
+def test_a_hung_detector_is_replaced(service, client, got, rtsp, camera):
+    client.add_stream("gate", rtsp.url("scene"), model="toy", fps=25)
+    got.next_detections("gate", 25)
+    hung = service.named("ray::DetectorActor")[0]
+    hung.suspend()
+    wait_until(lambda: not hung.is_running() or hung.status() == "zombie", 40)
+    got.next_detections("gate", 150)
+    assert [one.seq for one in got.detections["gate"]] == [*range(len(got.detections["gate"]))]
+    assert "stream.offline" not in [one.type for one in got.changes["gate"]]
 
 
 def test_a_second_service_in_the_same_home_is_refused(service):

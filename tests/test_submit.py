@@ -47,7 +47,7 @@ def other_model(toy_file, path, classes=("red", "blue"), arch="other"):
 def test_streams_are_added_changed_and_removed(any_redis, toy_file):
     with Client(any_redis.url) as client:
         assert client.add_stream("gate", URL, model=toy_file, fps=2) == ["gate"]
-        assert client.add_stream("gate", URL, model="toy", fps=2) == []
+        assert client.add_stream("gate", URL, model="toy", fps=2) == ["gate"]
         client.update_stream("gate", classes=["RED"], fps=None)
         (gate,) = client.streams()
         assert (gate.model, gate.fps, gate.classes, gate.state) == (
@@ -124,6 +124,16 @@ def test_a_folder_gives_a_stream_for_each_video(client, tmp_path):
     write_video(tmp_path / "day 1.mp4", numbered(2))
     shutil.copy(tmp_path / "day 1.mp4", tmp_path / "day 1.mov")
     assert client.add_stream("old", tmp_path, model="toy") == ["old-day-1", "old-day-1-2"]
+    shutil.copy(tmp_path / "day 1.mp4", tmp_path / "caf\udce9.mp4")
+    with pytest.raises(UsageError, match=r"caf\?\.mp4 is not UTF-8"):
+        client.add_stream("old", tmp_path, model="toy")
+
+
+def test_a_camera_cannot_push_out_a_files_events(client):
+    client.add_stream("gate", "monday.mp4", model="toy")
+    publish(Store(client.url), "gate", 3)
+    with pytest.raises(UsageError, match="holds a file's events"):
+        client.update_stream("gate", source=URL)
 
 
 def test_clients_that_submit_at_once_lose_no_stream(client):
@@ -186,6 +196,13 @@ streams:
         (f"streams:\n  - {URL}", "line 1: streams: must be lines of"),
         (f"streams:\n  {URL}: a", "line 2: .*1 to 64 letters"),
         ("defaults: {model: toy}\nstreams:\n  a: gone.mp4", "line 3: .*no file .*gone.mp4"),
+        ("streams:\n\ta: b", "line 2, column 1: .*not tabs"),
+        ('streams:\n  a: "~\\0/x"', "line 2: .*without NUL"),
+        ("streams:\n  a: {source: rtsp://u:a,s3cret,b@h/}", "line 2: .*quotes around"),
+        ("defaults: {model: toy}\nstreams:\n  a: h/v?pwd=s3cret", "line 3: .*no file"),
+        ("defaults: {model: toy}\nstreams:\n  a: h/v?pwd=my@s3cret", "line 3: .*no file"),
+        ("streams:\n  a: http://h:9?pwd=my@s3cret", "line 2: .*cannot tell the host"),
+        ("defaults: {model: toy}\nstreams:\n  a: .", "line 3: .*is a folder"),
         ("stream:\n  a: b", "line 1: stream: .* is streams"),
         ("", "it needs `streams:`"),
         pytest.param("a: " + "[" * 100_000, "nest", id="deep"),

@@ -129,6 +129,38 @@ def test_a_group_goes_on_from_the_first_event_that_was_not_handled(client, kept)
     assert [one.seq for one in drain(client.subscribe(group="alerts"))] == [*range(30, 50)]
 
 
+def test_a_member_that_comes_and_goes_gets_the_events_in_order(client, kept):
+    publish(kept, "gate", 150)
+    got = []
+    for count in [70, *[5] * 16]:
+        with client.subscribe("gate", group="alerts", start="beginning") as inbox:
+            got += seqs(inbox, count)
+            inbox.acknowledge()
+    assert got == [*range(150)]
+
+
+@alone_or_in_a_group
+def test_trimmed_changes_of_state_are_a_gap_to_those_who_want_them(client, kept, name, monkeypatch):
+    changes = client.subscribe("gate", types="stream.*", group=name)
+    detections = client.subscribe("gate", group=name)
+    publish(kept, "gate", 2, change("finished"))
+    time.sleep(0.05)
+    monkeypatch.setattr(store, "EVENTS_KEPT_S", 0.025)
+    publish(kept, "yard", 1, change("online", "yard"))
+    with pytest.raises(GapError, match="changes of state"):
+        next(changes)
+    assert len(drain(detections)) == 2
+    late = client.subscribe("gate", types="*", start="beginning")
+    assert [one.type for one in drain(late)] == ["detections", "detections", "stream.finished"]
+
+
+def test_what_a_group_passed_over_is_not_trimmed_as_handled(client, kept):
+    publish(kept, "gate", 5)
+    assert drain(client.subscribe("gate", group="late")) == []
+    trim_handled(kept, ["gate"])
+    assert kept.redis.xlen("tinywatch:detections:gate") == 5
+
+
 def test_members_share_the_work_and_a_slow_one_is_not_robbed(client, kept):
     members = [client.subscribe("gate", group="alerts") for _ in range(2)]
     publish(kept, "gate", 40)

@@ -4,10 +4,10 @@ import gc
 import logging
 import math
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 CHUNKS_PER_DETECTOR = 2  # one at work and one on its way, so that it never idles
 CPUS_PER_STREAM_WORKER = 4  # its Python takes well under one; FFmpeg runs beside it
 CALL_TIMEOUT_S = 60.0
-RESEND_FOR_S = 30.0
+RESEND_FOR_S = 45.0
+FIRST_ANSWER_S = 30.0  # it may have to start, and load a model
 HUNG_AFTER_S = 5.0
 MAX_FAILED_CALLS = 30
 
@@ -43,23 +44,44 @@ class DetectorActor(Detector):
 class StreamWorkerActor(StreamWorker):
     def __init__(self, redis_url: str, lanes: Sequence[str], cores: int) -> None:
         """`lanes` name detectors. Handles as arguments would not outlast a restart."""
-        sends = [partial(_send, ray.get_actor(name)) for name in lanes]
+        detectors = {name: RemoteDetector(name) for name in set(lanes)}
+        sends = [detectors[name].send for name in lanes]
         super().__init__(Store(redis_url), sends, cores)
         gc.freeze()  # or each full collection walks all that is imported, and every camera waits
 
 
-def _send(detector: Any, chunk: list[Request]) -> Answer:
-    """Ray restarts a detector that dies. It holds no state, so the chunk is just sent again."""
-    give_up_s = time.monotonic() + RESEND_FOR_S
-    while True:
-        try:
-            answer: Answer = ray.get(detector.detect.remote(chunk), timeout=CALL_TIMEOUT_S)
-        except RayError as error:
-            if not isinstance(error, RayActorError) or time.monotonic() > give_up_s:
-                raise TinywatchError(f"a detector failed: {explain(error)}") from None
-            time.sleep(0.25)
-        else:
-            return answer
+class RemoteDetector:
+    """It holds no state. When it dies or hangs, Ray starts it again and the chunk is resent."""
+
+    def __init__(self, name: str) -> None:
+        self._actor: Any = ray.get_actor(name)
+        self._lock = threading.Lock()
+        self._patience_s = FIRST_ANSWER_S
+        self._killed_s = -math.inf
+
+    def send(self, chunk: list[Request]) -> Answer:
+        give_up_s = time.monotonic() + RESEND_FOR_S
+        while True:
+            sent_s = time.monotonic()
+            try:
+                answer: Answer = ray.get(self._actor.detect.remote(chunk), timeout=self._patience_s)
+            except RayError as error:
+                self._recover(error, sent_s)
+                if time.monotonic() > give_up_s:
+                    raise TinywatchError(f"a detector failed: {explain(error)}") from None
+            else:
+                self._patience_s = max(HUNG_AFTER_S, 10 * answer.busy_s)
+                return answer
+
+    def _recover(self, error: RayError, sent_s: float) -> None:
+        if not isinstance(error, GetTimeoutError | RayActorError):
+            raise TinywatchError(f"a detector failed: {explain(error)}") from None
+        with self._lock:
+            self._patience_s = FIRST_ANSWER_S
+            if isinstance(error, GetTimeoutError) and sent_s > self._killed_s:  # once for all lanes
+                ray.kill(self._actor, no_restart=False)
+                self._killed_s = time.monotonic()
+        time.sleep(0.25)
 
 
 class RemoteWorker:

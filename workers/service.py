@@ -45,7 +45,7 @@ def serve(
     check_device(device)
     stop = stop or threading.Event()
     with ExitStack() as stack:
-        server = None if redis else stack.enter_context(lasting_redis(service.redis_memory_mb))
+        server = None if redis else stack.enter_context(lasting_redis())
         url = server.url if server else str(redis)
         store = Store(url)
         stack.callback(store.redis.close)
@@ -54,13 +54,17 @@ def serve(
             store.guarded([], [("DEL", keys.LEASE, keys.STATUS)])
         for risk in store.risks():
             log.warning("Redis: %s; %s", *risk)
-        for note in apply(read, Catalog(store), file_wins=file_wins) if read else ():
-            log.warning("%s: %s", os.fspath(config or ""), note)
+        if read:
+            apply(read, Catalog(store), file_wins=file_wins, only_check=True)
+
+        def configure() -> None:
+            for note in apply(read, Catalog(store), file_wins=file_wins) if read else ():
+                log.warning("%s: %s", os.fspath(config or ""), note)
 
         resigning = stack.enter_context(ExitStack())  # only once the workers have stopped
         scratch = stack.enter_context(scratch_folder())
         workers, detectors = stack.enter_context(start_pipeline(url, ray, scratch, device, None))
-        controller = Controller(store, workers, detectors, service.redis_memory_mb << 20)
+        controller = Controller(store, workers, detectors, configure)
         resigning.callback(controller.resign)
         controller.tick()
         log.info("Serving, with detectors: %s", detectors)

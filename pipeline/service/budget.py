@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.store import Store, redis_errors
-from tinywatch.pipeline.subscription import after, stream_names
+from tinywatch.pipeline.subscription import after, in_order, stream_names
 
 SHARE_FOR_EVENTS = 0.8  # the rest is for state, and for what arrives between two looks
+SHARE_FOR_CHANGES = 0.1
 LEAST_KEPT = 100
+MOST_TRIMMED = 10_000
 
 
 class History(NamedTuple):
@@ -59,8 +61,8 @@ def keep_within(store: Store, budget_bytes: int, cameras: Collection[str]) -> Me
     limit = int(min(budget_bytes, most))
     if used < SHARE_FOR_EVENTS * limit:
         return Memory(used, limit, hold_files=False)
-    shrinkable = {keys.EVENTS, *map(keys.detections, cameras)}
-    sizes = _measure(redis, {*shrinkable, *map(keys.detections, stream_names(redis))})
+    shrinkable = {*map(keys.detections, cameras)}
+    sizes = _measure(redis, {keys.EVENTS, *shrinkable, *map(keys.detections, stream_names(redis))})
     ours = sum(one.size_bytes for one in sizes.values())
     # The Redis may hold others' data, which counts against its limit and not against our budget.
     room = min(SHARE_FOR_EVENTS * budget_bytes, SHARE_FOR_EVENTS * most - (used - ours))
@@ -70,7 +72,17 @@ def keep_within(store: Store, budget_bytes: int, cameras: Collection[str]) -> Me
         for key, count in plan.keep.items():
             pipe.xtrim(key, maxlen=count, approximate=False)
         pipe.execute()
+    changes = share_out(SHARE_FOR_CHANGES * limit, 0, {keys.EVENTS: sizes[keys.EVENTS]})
+    if keep := changes.keep.get(keys.EVENTS):
+        _trim_changes(store, min(MOST_TRIMMED, sizes[keys.EVENTS].length - keep))
     return Memory(used, limit, plan.hold_files)
+
+
+def _trim_changes(store: Store, count: int) -> None:
+    """They have no `seq`, so subscribers learn of a gap from the last id that went."""
+    for last, _ in store.redis.xrange(keys.EVENTS, count=count)[-1:]:
+        mark = "SET", keys.EVENTS_TRIMMED, last.decode()
+        store.guarded([], [mark, ("XTRIM", keys.EVENTS, "MINID", after(last))])
 
 
 def _measure(redis: Any, names: Collection[str]) -> dict[str, History]:
@@ -84,7 +96,7 @@ def _measure(redis: Any, names: Collection[str]) -> dict[str, History]:
 
 @redis_errors()
 def trim_handled(store: Store, streams: Collection[str]) -> None:
-    """Deletes what every group of a stream has handled. With no group, that is nothing."""
+    """Deletes what every group of a stream has handled. One of them has to have read it all."""
     redis = store.redis
     joined = redis.smembers(keys.GROUPS) if streams else ()
     choices = [entry.decode().split(" ") for entry in joined]
@@ -98,11 +110,12 @@ def trim_handled(store: Store, streams: Collection[str]) -> None:
         # A group that joined before the stream's first event shows up only when it next reads.
         if not groups or any(one in (name, "*") and group not in groups for group, one in choices):
             continue
+        if all(redis.hmget(keys.state(name), [f"late:{group}" for group in groups])):
+            continue
         needed = [
             redis.xpending(key, group)["min"] if info["pending"] else None
             for group, info in groups.items()
         ]
-        ids = [one.decode() for one in needed if one]
-        ids += [after(info["last-delivered-id"]) for info in groups.values()]
-        oldest = min(ids, key=lambda one: tuple(map(int, one.split("-"))))
-        redis.xtrim(key, minid=oldest, approximate=False)
+        ids = [*filter(None, needed)]
+        ids += [after(info["last-delivered-id"]).encode() for info in groups.values()]
+        redis.xtrim(key, minid=min(ids, key=in_order), approximate=False)

@@ -25,6 +25,8 @@ from tinywatch.pipeline.store import (
     redis_errors,
 )
 
+REDIS_MEMORY_MB = 1024
+
 Result = TypeVar("Result")
 
 
@@ -38,6 +40,7 @@ class Wanted(BaseModel, frozen=True):
 class Defaults(BaseModel, frozen=True):
     version: int = FORMAT_VERSION
     options: Options = Options()
+    redis_memory_mb: int = REDIS_MEMORY_MB
 
 
 @contextmanager
@@ -59,6 +62,7 @@ class Catalog:
         self.streams: dict[str, Wanted] = {}
         self.models: dict[str, History] = {}
         self.defaults = Options()
+        self.redis_memory_mb = REDIS_MEMORY_MB
         self.lock = threading.RLock()
         self._revision: str | None = None
         self._commands: list[Command] = []
@@ -79,12 +83,13 @@ class Catalog:
             revision, defaults, streams, models = self.store.guarded([], reads)
             self.streams = _records(Wanted, streams)
             self.models = _records(History, models)
-            self.defaults = read_record(Defaults, defaults or b"{}").options
+            stored = read_record(Defaults, defaults or b"{}")
+            self.defaults, self.redis_memory_mb = stored.options, stored.redis_memory_mb
             self._revision = (revision or b"").decode()
             return True
 
     @redis_errors()
-    def change(self, edit: Callable[[], Result]) -> Result:
+    def change(self, edit: Callable[[], Result], *, only_check: bool = False) -> Result:
         """Stores all that `edit` does, or none of it. It runs again if another got in between."""
         with self.lock:
             self._files = {}
@@ -95,6 +100,8 @@ class Catalog:
                 seconds, microseconds = self.store.redis.time()
                 self._now_ms = seconds * 1000 + microseconds // 1000
                 result = edit()
+                if only_check:
+                    return result
                 for content in self._uploads:
                     self.store.put_model(content)
                 revision = secrets.token_hex(8)
@@ -128,6 +135,8 @@ class Catalog:
     def put(self, name: str, spec: Spec) -> None:
         """Adds a stream or replaces its settings. One that has failed is tried again."""
         self.resolve(spec)
+        if spec.source != spec.source.encode(errors="replace").decode():
+            raise UsageError(f"the name of {show_path(spec.source)} is not UTF-8: rename it")
         old, state = self.streams.get(name), keys.state(name)
         if not old:
             if self.store.redis.exists(state, keys.detections(name)):
@@ -142,10 +151,16 @@ class Catalog:
             self._retry(name)
         else:
             job = secrets.token_hex(16)
+            if old:
+                self._check_no_file_is_cut(name, old.spec.source, spec.source)
             self.write("HSET", state, "job", job, "owner", "", "frame", 0)
-            self.write("HDEL", state, "ended", "live")
+            self.write("HDEL", state, "ended", *["live"] * spec.source.startswith("/"))
         self.streams[name] = wanted = Wanted(job=job, spec=spec)
         self.write("HSET", keys.WANTED, name, wanted.model_dump_json())
+
+    def restart(self, name: str) -> None:
+        """Has the stream connect anew, even if it is waiting after a refused password."""
+        self.write("HSET", keys.state(name), "owner", "")
 
     def remove(self, *names: str) -> None:
         """With their events. Also takes a stream that `detect` has left."""
@@ -159,9 +174,10 @@ class Catalog:
             event = StreamEvent(type=REMOVED, stream=name)
             self.write("XADD", keys.EVENTS, "*", "json", event.model_dump_json())
 
-    def set_defaults(self, options: Options) -> None:
-        self.defaults = options
-        self.write("SET", keys.DEFAULTS, Defaults(options=options).model_dump_json())
+    def set_defaults(self, options: Options, redis_memory_mb: int) -> None:
+        self.defaults, self.redis_memory_mb = options, redis_memory_mb
+        stored = Defaults(options=options, redis_memory_mb=redis_memory_mb)
+        self.write("SET", keys.DEFAULTS, stored.model_dump_json())
 
     def check_all(self) -> None:
         """After a change of the defaults or of a model, every stream has to make sense still."""
@@ -197,6 +213,19 @@ class Catalog:
             if any(file.origin == one.origin or file.digest == one.digest for one in revisions):
                 return name
         raise AssertionError("the variants have no end")
+
+    def _check_no_file_is_cut(self, name: str, old: str, new: str) -> None:
+        may_be_camera = new.startswith("rtsp") or (new.startswith("http") and old.startswith("/"))
+        redis = self.store.redis
+        if (
+            may_be_camera
+            and not redis.hget(keys.state(name), "live")
+            and redis.xlen(keys.detections(name))
+        ):
+            raise UsageError(
+                f"{name} holds a file's events, which a camera's would push out:"
+                " remove the stream first, or use another name"
+            )
 
     def _retry(self, name: str) -> None:
         ended = self.store.redis.hget(keys.state(name), "ended")

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from tinywatch.model.errors import UsageError, show_path
-from tinywatch.pipeline.service.catalog import at
+from tinywatch.pipeline.service.catalog import REDIS_MEMORY_MB, at
 from tinywatch.pipeline.service.document import Document
 from tinywatch.pipeline.service.spec import Options, SettingError, Spec, parse
 from tinywatch.pipeline.service.submit import locate
@@ -21,7 +21,7 @@ class Service(BaseModel, frozen=True, extra="forbid"):
     redis: str | None = Field(default=None, repr=False)
     ray: str | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    redis_memory_mb: int = Field(default=1024, ge=32, le=1 << 24)
+    redis_memory_mb: int = Field(default=REDIS_MEMORY_MB, ge=32, le=1 << 24)
 
 
 class _Top(Service, frozen=True):

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tinywatch.model.decoding import Query
@@ -14,7 +14,7 @@ from tinywatch.pipeline.events import DEGRADED, OFFLINE, ONLINE
 from tinywatch.pipeline.service import budget
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.progress import Progress, read_progress
-from tinywatch.pipeline.service.reconcile import Action, Goal, Running, Start, Update, reconcile
+from tinywatch.pipeline.service.reconcile import Action, Assignment, Start, Update, reconcile
 from tinywatch.pipeline.service.status import Activity, Facts, Report, State, WorkerInfo
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim, Position, Store, StoreError
@@ -27,6 +27,7 @@ STEP_EVERY_S = 1.0
 ACTING_S = 0.5  # then look again, and renew the lease
 LEASE_S = 10
 STATES: dict[str | None, State] = {ONLINE: "online", DEGRADED: "degraded", OFFLINE: "offline"}
+STANDING_BY = "another service has this Redis, so this one stands by"
 NO_ROOM = "Redis has no room for its events: remove finished files, or let streams trim"
 
 
@@ -34,13 +35,18 @@ class Controller:
     """Of several on one Redis, the one with the lease acts and the others stand by."""
 
     def __init__(
-        self, store: Store, workers: Sequence[Worker], detectors: str, budget_bytes: int
+        self,
+        store: Store,
+        workers: Sequence[Worker],
+        detectors: str,
+        on_leading: Callable[[], None],
     ) -> None:
+        """`on_leading` is called once, when it first has the lease."""
         self._store = store
         self._catalog = Catalog(store)
         self._workers = workers
         self._detectors = detectors
-        self._budget_bytes = budget_bytes
+        self._on_leading: Callable[[], None] | None = on_leading
         self._token = secrets.token_hex(16)
         self._settings: dict[tuple[str, bool], Settings] = {}
         self._due_s = 0.0
@@ -56,8 +62,12 @@ class Controller:
                 return
             self._due_s = time.monotonic() + STEP_EVERY_S
             leading = self._hold_lease()
-            self._step(leading)
-            trouble = None if leading else "another service has this Redis, so this one stands by"
+            if leading and self._on_leading:
+                self._on_leading()
+                self._on_leading, self._due_s = None, 0.0
+                self._catalog.refresh()
+                self._settings.clear()
+            trouble = self._step(leading) or (None if leading else STANDING_BY)
         except StoreError as error:
             trouble = str(error)
         if trouble != self._trouble:
@@ -77,7 +87,8 @@ class Controller:
         free = ("", "GET", keys.LEASE)
         return bool(self._store.guarded([self._leading], take) or self._store.guarded([free], take))
 
-    def _step(self, leading: bool) -> None:
+    def _step(self, leading: bool) -> str | None:
+        """Returns why a worker cannot publish, if one cannot."""
         statuses = [self._ask(worker) for worker in self._workers]
         progress = read_progress(self._store, self._catalog.streams if leading else ())
         goals = {}
@@ -97,6 +108,7 @@ class Controller:
             if time.monotonic() > stop_at_s:
                 self._due_s = 0.0
                 break
+        return next((status.trouble for status in statuses if status and status.trouble), None)
 
     def _ask(self, worker: Worker) -> WorkerStatus | None:
         try:
@@ -112,9 +124,9 @@ class Controller:
         ]
         budget.trim_handled(self._store, trimming)
         cameras = [name for name, one in progress.items() if one.live]
-        return budget.keep_within(self._store, self._budget_bytes, cameras)
+        return budget.keep_within(self._store, catalog.redis_memory_mb << 20, cameras)
 
-    def _goal(self, name: str, progress: Progress, hold_files: bool) -> Goal:
+    def _goal(self, name: str, progress: Progress, hold_files: bool) -> Assignment:
         spec, held = self._catalog.streams[name].spec, hold_files and not progress.live
         if (name, held) not in self._settings:
             options, model, class_ids = self._catalog.resolve(spec)
@@ -128,9 +140,11 @@ class Controller:
             self._settings[name, held] = Settings(
                 known, query, options.fps, supervised=True, held=held
             )
-        return Goal(self._settings[name, held], not spec.source.startswith("/"), progress.owner)
+        return Assignment(
+            self._settings[name, held], not spec.source.startswith("/"), progress.owner
+        )
 
-    def _act(self, action: Action, goals: dict[str, Goal]) -> None:
+    def _act(self, action: Action, goals: dict[str, Assignment]) -> None:
         name, worker = action.name, self._workers[action.worker]
         claim = self._claim(name) if isinstance(action, Start) else None
         with suppress(TinywatchError):  # the next step finds the worker away
@@ -203,9 +217,9 @@ class Controller:
         self._told = lines
 
 
-def _running(status: WorkerStatus) -> dict[str, Running]:
+def _running(status: WorkerStatus) -> dict[str, Assignment]:
     return {
-        name: Running(one.settings, one.live, one.owner) for name, one in status.streams.items()
+        name: Assignment(one.settings, one.live, one.owner) for name, one in status.streams.items()
     }
 
 

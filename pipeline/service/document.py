@@ -41,6 +41,8 @@ class Document:
             mark = error.problem_mark
             where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
             problem = re.sub(r" '[^']{2,}'$", "", str(error.problem))
+            if mark and text[mark.index : mark.index + 1] == "\t":
+                problem = "indent with spaces, not tabs"
             raise UsageError(f"{where}this is not YAML: {problem}") from None
         except (yaml.YAMLError, RecursionError):
             raise UsageError(
@@ -79,6 +81,8 @@ class Document:
                 continue
             if not isinstance(key_node, yaml.ScalarNode):
                 raise SettingError("a key must be plain text", place)
+            if node.flow_style and value_node.tag == NULL and not value_node.value:
+                raise SettingError("put quotes around a value that holds a comma", place)
             key = key_node.value if place == ("streams",) else setting_name(key_node.value)
             self._lines[*place, key] = key_node.start_mark.line + 1
             if key in own:

@@ -17,6 +17,7 @@ from tinywatch.pipeline.programs import home
 log = logging.getLogger(__name__)
 
 PORTS = range(20_000, 30_000)  # below those that the system hands out, so that it stays free
+# It has no limit of its own, which would stop the cameras too. The controller keeps the budget.
 PERSISTENT = (
     "appendonly yes\nappendfsync everysec\nloglevel warning\n"
     # Plain commands open in any Redis or Valkey. Their snapshot formats have parted ways.
@@ -39,7 +40,7 @@ def stored_url() -> str | None:
 
 
 @contextmanager
-def lasting_redis(memory_mb: int) -> Iterator[RedisServer]:
+def lasting_redis() -> Iterator[RedisServer]:
     """The home's own Redis, with the data, port and password that it had before."""
     folder = service_folder()
     folder.mkdir(parents=True, exist_ok=True)
@@ -56,8 +57,7 @@ def lasting_redis(memory_mb: int) -> Iterator[RedisServer]:
         before = urlsplit(stored_url() or "")
         ports = ([before.port] if before.port else []) + random.sample(PORTS, 3)
         password = before.password or secrets.token_hex(24)
-        settings = f"{PERSISTENT}maxmemory {memory_mb}mb\n"
-        server = stack.enter_context(RedisServer(folder, settings, password, ports))
+        server = stack.enter_context(RedisServer(folder, PERSISTENT, password, ports))
         if before.port and before.port != urlsplit(server.url).port:
             log.warning(
                 "Port %s is taken, so Redis has a new one: restart subscribers", before.port

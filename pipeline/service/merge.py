@@ -79,10 +79,14 @@ def _show(key: str, value: Any) -> str:
     )
 
 
-def apply(config: Config, catalog: Catalog, *, file_wins: bool = False) -> list[str]:
+def apply(
+    config: Config, catalog: Catalog, *, file_wins: bool = False, only_check: bool = False
+) -> list[str]:
     """Changes all that the file asks for, or nothing. Returns what the user has to be told."""
     with errors_in(config.path, config.document):
-        return catalog.change(lambda: _Application(config, catalog, file_wins).run())
+        return catalog.change(
+            lambda: _Application(config, catalog, file_wins).run(), only_check=only_check
+        )
 
 
 class _Application:
@@ -100,7 +104,9 @@ class _Application:
     def run(self) -> list[str]:
         config, catalog = self._config, self._catalog
         with at("defaults"):
-            catalog.set_defaults(self._with_stored_model(config.defaults))
+            catalog.set_defaults(
+                self._with_stored_model(config.defaults), config.service.redis_memory_mb
+            )
             if catalog.defaults.model:
                 catalog.resolve(Options())
         for name in config.streams | self._before.streams:

@@ -9,17 +9,9 @@ from tinywatch.pipeline.stream import Settings
 
 
 @dataclass(frozen=True)
-class Goal:
-    """A stream that is wanted and has not ended."""
+class Assignment:
+    """A stream as it should run, with the owner that Redis honours, or as it does run."""
 
-    settings: Settings
-    live: bool
-    owner: str
-    """The claim that Redis honours."""
-
-
-@dataclass(frozen=True)
-class Running:
     settings: Settings
     live: bool
     owner: str
@@ -44,7 +36,7 @@ Action: TypeAlias = Start | Update | Stop
 
 
 def reconcile(
-    goals: Mapping[str, Goal], workers: Sequence[Mapping[str, Running] | None]
+    goals: Mapping[str, Assignment], workers: Sequence[Mapping[str, Assignment] | None]
 ) -> list[Action]:
     """Once the actions are done, the same call gives none. A worker that is None is away."""
     actions: list[Action] = []

@@ -17,7 +17,15 @@ from tinywatch.pipeline.service.userfile import read_text
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
 COLUMNS = ("name", "user", "password", *Spec.model_fields)
-SYNONYMS = {"username": "user", "user_name": "user", "rtsp_url": "source", "camera_name": "name"}
+SYNONYMS = {
+    "pwd": "password",
+    "pass": "password",
+    "login": "user",
+    "username": "user",
+    "user_name": "user",
+    "rtsp_url": "source",
+    "camera_name": "name",
+}
 NUMBERS = ("fps", "min_score", "iou")
 
 
@@ -73,7 +81,8 @@ def _check_header(header: list[str]) -> list[str]:
     ignored = [show_path(name) for name in header if name and name not in COLUMNS]
     unused = [name for name in COLUMNS if name not in header]
     for name in ignored:
-        if meant := get_close_matches(name, unused, 1, 0.65):
+        shuffled = [one for one in unused if sorted(one) == sorted(name)]
+        if meant := shuffled or get_close_matches(name, unused, 1, 0.8):
             raise UsageError(
                 f"the column {name} is no setting: call it {meant[0]}, or less like it"
             )

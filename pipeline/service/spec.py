@@ -33,13 +33,14 @@ def _split(value: Any) -> Any:
     return value
 
 
+Text = Annotated[str, Field(min_length=1, pattern="^[^\\x00]*$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Options(BaseModel, frozen=True, extra="forbid"):
     """None leaves a setting to the service's defaults, and failing those to tinywatch's own."""
 
-    model: Annotated[str, Field(min_length=1)] | None = None
+    model: Text | None = None
     classes: Annotated[tuple[str, ...], BeforeValidator(_split)] | None = None
     min_score: Share | None = None
     iou: Share | None = None
@@ -54,7 +55,7 @@ class Options(BaseModel, frozen=True, extra="forbid"):
 
 
 class Spec(Options, frozen=True):
-    source: str = Field(min_length=1, repr=False)
+    source: Text = Field(repr=False)
 
 
 def parse(kind: type[Record], values: Mapping[Any, Any], place: Place = ()) -> Record:
@@ -70,8 +71,8 @@ def parse(kind: type[Record], values: Mapping[Any, Any], place: Place = ()) -> R
         cause = f"there is no such setting; there is {valid}"
     elif first["type"] == "missing":
         cause = "it is missing"
-    elif first["type"] == "string_unicode":
-        cause = "must be UTF-8 text"
+    elif first["type"] in ("string_unicode", "string_pattern_mismatch"):
+        cause = "must be UTF-8 text, without NUL"
     raise SettingError(cause, (*place, *first["loc"])) from None
 
 

@@ -21,7 +21,9 @@ def locate(source: str, folder: Path) -> str:
 
 def check_exists(location: str) -> None:
     source = Source.parse(location)
-    if not source.is_url and not os.path.isfile(location):  # noqa: PTH113, as it never raises
+    if os.path.isdir(location):  # noqa: PTH112, as it never raises
+        raise UsageError(f"{source.shown} is a folder: add those with `tinywatch streams add`")
+    if not source.is_url and not os.path.isfile(location):  # noqa: PTH113
         raise UsageError(f"there is no file {source.shown}, and a camera's URL starts with rtsp://")
 
 
@@ -38,13 +40,14 @@ class Submission:
         self._catalog = catalog
         self._folder = folder
         self._same_machine = same_machine
+        self.changed: list[str] = []
         self._models_before = dict(catalog.models)
 
     def add(self, name: str, values: Mapping[str, Any], *, update: bool = False) -> list[str]:
-        """Returns the streams that are new or changed. A folder gives one for each video in it."""
+        """Returns its streams: a folder gives one for each video in it."""
         name, spec = check_name(name), self._settle(values)
-        changed = []
-        for stream, source in self._streams_of(name, spec.source).items():
+        streams = self._streams_of(name, spec.source)
+        for stream, source in streams.items():
             one, old = spec.model_copy(update={"source": source}), self._catalog.streams.get(stream)
             if old and update:
                 one = old.spec.model_copy(update=one.model_dump(exclude_none=True))
@@ -53,13 +56,15 @@ class Submission:
             if old and not update:
                 raise UsageError(f"there is a stream {stream} with other settings: update that one")
             self._put(stream, one)
-            changed.append(stream)
-        return changed
+            self.changed.append(stream)
+        return list(streams)
 
     def update(self, name: str, values: Mapping[str, Any]) -> None:
         old = self._catalog.named(name).spec
         given = self._settle({"source": old.source, **values})
         self._put(name, old.model_copy(update={key: getattr(given, key) for key in values}))
+        if not values.keys() - {"source"}:
+            self._catalog.restart(name)
 
     def finish(self) -> None:
         """Refuses a model's new revision that another stream could not use."""

@@ -12,8 +12,8 @@ CUT = "cut"
 """Connections are closed, and so are new ones."""
 STALL = "stall"
 """Connections go silent for good, and new ones are accepted and never answered."""
-PAUSE = "pause"
-"""Data is held back, and then delivered at once."""
+SLUGGISH = "sluggish"
+"""Each connection is answered after a second."""
 CORRUPT = "corrupt"
 """The video's payload is overwritten with noise."""
 LOSS = "loss"
@@ -39,6 +39,7 @@ class _Connection(BaseRequestHandler):
         self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if proxy.fault == CUT:
             return
+        time.sleep(proxy.fault == SLUGGISH)
         with suppress(OSError), socket.create_connection(("127.0.0.1", proxy.target)) as camera:
             requests = threading.Thread(target=self.pass_requests, args=(camera,))
             requests.start()
@@ -59,8 +60,6 @@ class _Connection(BaseRequestHandler):
         proxy = self.server
         while first := replies.peek(1)[:1]:
             message = _interleaved(replies) if first == b"$" else _reply(replies)
-            while proxy.fault == PAUSE:
-                time.sleep(0.01)
             if proxy.fault in (CUT, STALL):
                 return
             self.request.sendall(self.spoil(message) if message[:2] == b"$\x00" else message)
