@@ -89,7 +89,7 @@ class Feed:
                 self._forget_held()  # none was due, and nothing after a keyframe needs them
             self._held.append(arrival)
             if self._is_time_to_decode(arrival):
-                with self._turns:
+                with self._turns.turn(self._stream.health.served):
                     self._decode_held()
                 if arrival.awaited and self._backlog.is_timed and not self._backlog.seconds:
                     # Nothing is due for a while, so there is no need to wake for each packet.

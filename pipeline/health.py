@@ -61,6 +61,8 @@ class Health:
 
     def __init__(self) -> None:
         self.fps_in = self.fps_out = 0.0
+        self.served = 0.0
+        """The share of its wanted rate that a camera gets, or 1 while nothing is dropped."""
         self._samples: deque[_Sample] = deque()
         self._watching: tuple[int, float] | None = None
         self._judge_from_s = 0.0
@@ -77,6 +79,8 @@ class Health:
         seconds = now_s - first.at_s or 1.0
         self.fps_in = (counts.received - first.received) / seconds
         self.fps_out = (counts.published - first.published) / seconds
+        overloaded = counts.dropped[OVERLOAD] > first.dropped[OVERLOAD]
+        self.served = self.fps_out / fps if fps and overloaded else 1.0
 
         watching = (counts.reconnects, fps) if fps else None
         if watching != self._watching:

@@ -1,10 +1,15 @@
 """How far a camera's reader has fallen behind, and whose turn it is to decode."""
 
 import threading
-from collections import deque
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from heapq import heappop, heappush
+from itertools import count
 
 from tinywatch.pipeline.timing import MIN_STEP_S
 
+HEAD_START_S = 0.5
 MAX_STEP_S = 1.0
 SHORTEST_UNKNOWN_STEP_S = 1 / 60
 
@@ -43,7 +48,7 @@ class Backlog:
 
 
 class Turns:
-    """Lets as many readers decode at once as there are cores, in the order in which they ask.
+    """Lets as many readers decode at once as there are cores.
 
     The system shares the CPU by thread, so a hundred busy readers would starve the detectors.
     A semaphore would let a reader that is running overtake those that sleep.
@@ -52,42 +57,41 @@ class Turns:
     def __init__(self, cores: int) -> None:
         self._lock = threading.Lock()
         self._free = cores
-        self._line: deque[threading.Lock] = deque()
+        self._line: list[tuple[float, int, threading.Lock]] = []
+        self._numbers = count()
         self.cameras = False
         """Whether the worker has a camera that is connected."""
-        self.files = threading.Lock()
+        self._files = threading.Lock()
 
-    def __enter__(self) -> None:
+    @contextmanager
+    def turn(self, served: float) -> Iterator[None]:
+        """In the order of asking, with a head start for those that have had less than others.
+
+        `served` is the share of its wanted rate that the stream has had lately.
+        """
+        ticket = threading.Lock()
         with self._lock:
             if self._free:
                 self._free -= 1
-                return
-            self._line.append(ticket := threading.Lock())
-            ticket.acquire()
-        ticket.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            if self._line:
-                self._line.popleft().release()
             else:
-                self._free += 1
+                ticket.acquire()
+                place_s = time.monotonic() + HEAD_START_S * min(served, 1.0)
+                heappush(self._line, (place_s, next(self._numbers), ticket))
+        ticket.acquire()
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._line:
+                    heappop(self._line)[2].release()
+                else:
+                    self._free += 1
 
-
-class FileTurn:
-    """One file's place in the turns. Beside cameras, all files together count as one reader."""
-
-    def __init__(self, turns: Turns) -> None:
-        self._turns = turns
-        self._taken = False
-
-    def __enter__(self) -> None:
-        self._taken = self._turns.cameras
-        if self._taken:
-            self._turns.files.acquire()
-            self._turns.__enter__()
-
-    def __exit__(self, *_: object) -> None:
-        if self._taken:
-            self._turns.__exit__()
-            self._turns.files.release()
+    @contextmanager
+    def file_turn(self) -> Iterator[None]:
+        """Beside cameras, all files together count as one reader."""
+        if not self.cameras:
+            yield
+            return
+        with self._files, self.turn(1.0):
+            yield

@@ -11,7 +11,7 @@ from tinywatch.pipeline.events import FAILED, FINISHED, MODEL_CHANGED, OFFLINE, 
 from tinywatch.pipeline.feed import Feed
 from tinywatch.pipeline.frames import Frame, Scaler
 from tinywatch.pipeline.health import is_blank
-from tinywatch.pipeline.pace import FileTurn, Turns
+from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.queues import Queues
 from tinywatch.pipeline.reconnect import Attempts
 from tinywatch.pipeline.stream import Shot, Stream
@@ -66,7 +66,7 @@ class Reader:
         sampler = Sampler(stream.fps)
         began = video.recorded_at
         decoded = 0
-        for frame in video.frames(FileTurn(self._turns)):
+        for frame in video.frames(self._turns.file_turn):
             decoded = frame.index + 1
             stream.counts.received += 1
             if stream.ended.is_set():

@@ -1,9 +1,9 @@
 """An open source, and one pass over it if it is a file. `feed.py` reads cameras."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
-from typing import Self
+from typing import Self, TypeAlias
 
 import av
 
@@ -22,7 +22,8 @@ from tinywatch.pipeline.timing import FrameClock, FrameCounter
 from tinywatch.pipeline.truncation import Extent
 
 FALLBACK_STEP_S = 0.04
-AT_ONCE = nullcontext()
+
+Turn: TypeAlias = Callable[[], AbstractContextManager[None]]
 
 
 class Video:
@@ -80,10 +81,10 @@ class Video:
                 return moment.replace(tzinfo=moment.tzinfo or UTC)
         return None
 
-    def frames(self, turn: AbstractContextManager[None] = AT_ONCE) -> Iterator[Frame]:
+    def frames(self, turn: Turn = nullcontext) -> Iterator[Frame]:
         """Every sound picture, in order. Raises VideoError after the last if the rest is lost.
 
-        Each packet is decoded within `turn`.
+        Each packet is decoded within a `turn()`.
         """
         clock = FrameClock()
         orientation = None
@@ -111,10 +112,10 @@ class Video:
         if not count:
             raise VideoError("none of its pictures can be decoded")
 
-    def _decode(self, turn: AbstractContextManager[None]) -> Iterator[av.VideoFrame]:
+    def _decode(self, turn: Turn) -> Iterator[av.VideoFrame]:
         for packet in self._video_packets():
             try:
-                with turn:
+                with turn():
                     pictures = self.track.decode(packet)
             except av.FFmpegError:
                 self._bad_packets += 1

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.test_store import event
+from tests.servers import event
 from tinywatch.model.errors import UsageError
 from tinywatch.pipeline.journal import Entry, Header, Journal
 from tinywatch.pipeline.plan import list_tasks, name_tasks

@@ -1,5 +1,6 @@
 """The service's decisions, as functions of values."""
 
+import threading
 from itertools import pairwise
 
 from hypothesis import given
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from tinywatch.pipeline import reconnect
 from tinywatch.pipeline.health import Counts, Health
-from tinywatch.pipeline.pace import Backlog
+from tinywatch.pipeline.pace import Backlog, Turns
 from tinywatch.pipeline.placement import FILES_PER_WORKER
 from tinywatch.pipeline.service.budget import LEAST_KEPT, History, share_out
 from tinywatch.pipeline.service.merge import merge, without_secrets
@@ -151,6 +152,23 @@ def test_the_backlog_is_the_work_that_outran_the_video():
     for number in range(50, 80):
         backlog.observe(number * 0.04, 0.0, 0.0)
     assert backlog.seconds == 0
+
+
+def test_turns_go_in_order_but_first_to_a_camera_that_has_had_less():
+    turns, order = Turns(1), []
+
+    def decode(name, served):
+        with turns.turn(served):
+            order.append(name)
+
+    readers = [threading.Thread(target=decode, args=one) for one in enumerate([1, 1, 0, 1])]
+    with turns.turn(1):
+        for reader in readers:
+            reader.start()
+            reader.join(0.05)
+    for reader in readers:
+        reader.join()
+    assert order == [2, 0, 1, 3]
 
 
 def test_attempts_go_on_for_ever_soon_and_short_but_a_camera_that_flaps_is_slowed():
