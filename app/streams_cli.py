@@ -37,8 +37,7 @@ def _given(**settings: Any) -> dict[str, Any]:
 
 def _report(client: "Client", verb: str, names: list[str]) -> None:
     status = client.status()
-    if len(names) == 1:
-        stream = client.stream(names[0])
+    if stream := next((one for one in status.streams if [one.name] == names), None):
         say(f"{verb} {stream.name}: {stream.source}, with {stream.model}")
         if verb == "Updated" and stream.state == "finished":
             say("It has finished; to run it again, remove it and add it")

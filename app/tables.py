@@ -99,7 +99,7 @@ def _show(records: object, as_json: bool, lines: Iterable[str]) -> None:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]], when_empty: str) -> list[str]:
-    """Rich's own table wraps long cells, and takes seconds over a thousand rows."""
+    """Rich's own table wraps long cells, and a row has to stay one line."""
     cells = [header, *([*map(_cell, row)] for row in rows)]
     if len(cells) == 1:
         return [when_empty]

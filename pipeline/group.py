@@ -164,7 +164,7 @@ class Member:
         args = [step, self._member, most or self._batch, int(HUNG_AFTER_S * 1000)]
         for key, start in zip(sources, starts or [""] * len(sources), strict=True):
             changes = key == keys.EVENTS
-            used += [key, keys.EVENTS_TRIMMED if changes else keys.state(_stream_of(key))]
+            used += [key, keys.EVENTS_TRIMMED if changes else keys.state(keys.stream_of(key))]
             args += [self._changes_group if changes else self._group, start]
         deliveries: list[Delivery] = []
         for place, position, expected_seq, trimmed, entries in self._script(used, args):
@@ -189,13 +189,9 @@ class Member:
         elif trimmed:
             cause = f"{trimmed} events that a member left unhandled are no longer in Redis"
             deliveries.insert(
-                0, Delivery(StreamEvent(type=GAP, stream=_stream_of(key), cause=cause))
+                0, Delivery(StreamEvent(type=GAP, stream=keys.stream_of(key), cause=cause))
             )
         return deliveries
-
-
-def _stream_of(key: str) -> str:
-    return key.removeprefix(keys.detections(""))
 
 
 @redis_errors()

@@ -17,6 +17,10 @@ def detections(stream: str) -> str:
     return f"tinywatch:detections:{stream}"
 
 
+def stream_of(detections_key: str) -> str:
+    return detections_key.removeprefix(detections(""))
+
+
 def state(stream: str) -> str:
     return f"tinywatch:stream:{stream}"
 

@@ -20,7 +20,7 @@ def scratch_folder() -> Iterator[Path]:
         parent = Path("/tmp")
     _clear_stale(parent)
     folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
-    with _locked(folder):
+    with locked(folder):
         # Only now, or another start could take the folder for stale before it is locked.
         (folder / MARKER).touch()
         try:
@@ -33,12 +33,13 @@ def _clear_stale(parent: Path) -> None:
     for folder in parent.glob(f"{PREFIX}*"):
         with suppress(OSError):  # in use, gone already, or another user's
             if folder.lstat().st_uid == os.getuid() and (folder / MARKER).is_file():
-                with _locked(folder):
+                with locked(folder):
                     shutil.rmtree(folder)
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
+    """Raises BlockingIOError if another process has it."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

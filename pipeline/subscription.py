@@ -73,7 +73,7 @@ class Subscription:
             timed.append((0, changes_gap()))
         unread_from_ms = {}
         for key, entries in batches.items():
-            stream = key.removeprefix(keys.detections(""))
+            stream = keys.stream_of(key)
             timed += self._check_order(stream, entries)
             if len(entries) == count:
                 unread_from_ms[stream] = milliseconds(entries[-1][0])

@@ -3,7 +3,6 @@
 import logging
 import os
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -31,7 +30,6 @@ def serve(
     redis: str | None = None,
     ray: str | None = None,
     device: str | None = None,
-    on_ready: Callable[[], None] = lambda: None,
     stop: threading.Event | None = None,
 ) -> None:
     """Runs until Ctrl-C, or until `stop` is set. Call it from the main thread.
@@ -68,7 +66,6 @@ def serve(
         resigning.callback(controller.resign)
         controller.tick()
         log.info("Serving, with detectors: %s", detectors)
-        on_ready()
         while not stop.wait(TICK_S):
             if server and server.revive():
                 log.warning("Redis died, and was started again")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.store import Store, redis_errors
-from tinywatch.pipeline.subscription import after, in_order, stream_names
+from tinywatch.pipeline.subscription import ALL, after, in_order, stream_names
 
 SHARE_FOR_EVENTS = 0.8  # the rest is for state, and for what arrives between two looks
 SHARE_FOR_CHANGES = 0.1
@@ -108,7 +108,7 @@ def trim_handled(store: Store, streams: Collection[str]) -> None:
             else {}
         )
         # A group that joined before the stream's first event shows up only when it next reads.
-        if not groups or any(one in (name, "*") and group not in groups for group, one in choices):
+        if not groups or any(one in (name, ALL) and group not in groups for group, one in choices):
             continue
         if all(redis.hmget(keys.state(name), [f"late:{group}" for group in groups])):
             continue

@@ -66,7 +66,7 @@ class Catalog:
         self.lock = threading.RLock()
         self._revision: str | None = None
         self._commands: list[Command] = []
-        self._uploads: list[bytes] = []
+        self._uploads: dict[str, bytes] = {}
         self._files: dict[Path, ModelFile] = {}
         self._now_ms = 0
 
@@ -96,18 +96,18 @@ class Catalog:
             while True:
                 self.refresh()
                 before, self._revision = self._revision or "", None  # if this fails, read anew
-                self._commands, self._uploads = [], []
+                self._commands, self._uploads = [], {}
                 seconds, microseconds = self.store.redis.time()
                 self._now_ms = seconds * 1000 + microseconds // 1000
                 result = edit()
                 if only_check:
                     return result
-                for content in self._uploads:
+                for content in self._uploads.values():
                     self.store.put_model(content)
                 revision = secrets.token_hex(8)
                 self._commands.append(("SET", keys.REVISION, revision))
                 if self.store.guarded([(before, "GET", keys.REVISION)], self._commands):
-                    self._revision, self._files, self._uploads = revision, {}, []
+                    self._revision, self._files, self._uploads = revision, {}, {}
                     return result
 
     def write(self, *command: str | int) -> None:
@@ -185,6 +185,10 @@ class Catalog:
             with at("streams", name):
                 self.resolve(wanted.spec)
 
+    def revisions(self, name: str) -> tuple[Revision, ...]:
+        """Oldest first. Empty for a name that no model has."""
+        return self.models[name].revisions if name in self.models else ()
+
     def read_model(self, path: Path) -> ModelFile:
         if path not in self._files:
             self._files[path] = ModelFile.read(path)
@@ -193,8 +197,8 @@ class Catalog:
     def add_model(self, name: str, file: ModelFile) -> Revision:
         """Makes the file the name's latest revision, unless it is that already."""
         name = check_name(name, "model")
-        earlier = self.models[name].revisions if name in self.models else ()
-        self._uploads.append(file.content)
+        earlier = self.revisions(name)
+        self._uploads[file.described.digest] = file.content
         if earlier and earlier[-1].digest == file.described.digest:
             return earlier[-1]
         revision = file.described.model_copy(update={"name": name, "revision": len(earlier) + 1})
@@ -209,7 +213,7 @@ class Catalog:
         """The name that a model's file has had, or a new one. Another file's is never taken."""
         file = self.read_model(path).described
         for name in name_variants(mend_name(path.name)):
-            revisions = self.models[name].revisions if name in self.models else (file,)
+            revisions = self.revisions(name) or (file,)
             if any(file.origin == one.origin or file.digest == one.digest for one in revisions):
                 return name
         raise AssertionError("the variants have no end")

@@ -1,8 +1,6 @@
 """The service's private folder in the tinywatch home: its embedded Redis, and how to find it."""
 
-import fcntl
 import logging
-import os
 import random
 import secrets
 from collections.abc import Iterator
@@ -13,6 +11,7 @@ from urllib.parse import urlsplit
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.embedded_redis import RedisServer, write_private
 from tinywatch.pipeline.programs import home
+from tinywatch.pipeline.scratch import locked
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +45,8 @@ def lasting_redis() -> Iterator[RedisServer]:
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)
     with ExitStack() as stack:
-        lock = os.open(folder, os.O_RDONLY)
-        stack.callback(os.close, lock)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(locked(folder))
         except BlockingIOError:
             raise TinywatchError(
                 f"a service already runs in {home()}; for a second, set TINYWATCH_HOME"

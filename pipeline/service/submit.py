@@ -102,7 +102,7 @@ class Submission:
                 f"{reference} is one of the service's models, and also another model's file here:"
                 f" write ./{reference} for the file, or run this elsewhere for the service's"
             )
-        revisions = catalog.models[name].revisions if name in catalog.models else ()
+        revisions = catalog.revisions(name)
         same = [one for one in revisions if one.digest == file.described.digest]
         if same and same[-1] is not revisions[-1]:
             return reference if reference in catalog.models else same[-1].label
