@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tinywatch.app.cluster_cli import cluster
 from tinywatch.app.options import (
     CLASSES,
     IOU,
@@ -28,6 +29,7 @@ from tinywatch.model.errors import TinywatchError, UsageError
 
 app = commands("Object detection on many video streams, with a tiny model for each camera.")
 app.add_typer(service)
+app.add_typer(cluster)
 app.add_typer(streams, name="streams")
 app.add_typer(models, name="models")
 

@@ -1,9 +1,10 @@
 """Results on stdout, and remarks on stderr."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import typer
 
@@ -12,6 +13,16 @@ STDOUT = 1
 
 def say(line: str) -> None:
     print(line, file=sys.stderr)
+
+
+@contextmanager
+def in_foreground() -> Iterator[None]:
+    """For a command that runs until Ctrl-C, and only logs."""
+    for handler in logging.getLogger("tinywatch").handlers:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    with suppress(KeyboardInterrupt):
+        yield
+    say("Stopped")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Running the service, and looking at it."""
 
-import logging
 import sys
 from contextlib import redirect_stdout, suppress
 from itertools import islice
@@ -11,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from tinywatch.app.options import DEVICE, AsJson, Device, Ray, Redis, commands, split_names
-from tinywatch.app.output import quiet_on_closed_pipe, say
+from tinywatch.app.output import in_foreground, quiet_on_closed_pipe, say
 from tinywatch.app.streams_cli import connect
 
 service = commands("")
@@ -28,15 +27,13 @@ def serve(
     redis: Redis = None,
     ray: Ray = None,
     device: Annotated[str | None, DEVICE] = None,
+    wait: Annotated[bool, Option("--wait", help="Wait for a Redis or Ray that is away.")] = False,
 ) -> None:
     """Run the service in the foreground, until Ctrl-C."""
     from tinywatch.workers import serve
 
-    for handler in logging.getLogger("tinywatch").handlers:
-        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    with suppress(KeyboardInterrupt), redirect_stdout(sys.stderr):  # Ray prints notices to stdout
-        serve(config, file_wins=file_wins, redis=redis, ray=ray, device=device)
-    say("Stopped")
+    with in_foreground():
+        serve(config, file_wins=file_wins, redis=redis, ray=ray, device=device, wait=wait)
 
 
 @service.command()
@@ -72,13 +69,17 @@ def events(
 
 
 @service.command()
-def status(as_json: AsJson = False, redis: Redis = None) -> None:
-    """Show the service's workers, and each stream's state, rates, lag and drops."""
+def status(
+    summary: Annotated[bool, Option("--summary", help="Leave out the streams.")] = False,
+    as_json: AsJson = False,
+    redis: Redis = None,
+) -> None:
+    """Show the detectors and nodes, and each stream's state, rates, lag and drops."""
     from tinywatch.app.tables import show_status
 
     with connect(redis) as client:
-        found = client.status()
-    show_status(found, as_json=as_json)
+        found = client.status(streams=not summary)
+    show_status(found, summary=summary, as_json=as_json)
     raise typer.Exit(0 if found.running else 1)
 
 

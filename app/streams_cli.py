@@ -22,6 +22,7 @@ MinScore = Annotated[float | None, MIN_SCORE]
 Iou = Annotated[float | None, IOU]
 Across = Annotated[bool | None, Option(help="Apply --iou between classes too.")]
 Trim = Annotated[bool | None, Option(help="Delete detections that all groups have handled.")]
+NOT_RUNNING = "No service runs on this Redis just now; `tinywatch serve` will carry it out"
 SOURCE_HELP = "A video file, a folder of them, or an rtsp(s) or http(s) URL."
 
 
@@ -36,15 +37,15 @@ def _given(**settings: Any) -> dict[str, Any]:
 
 
 def _report(client: "Client", verb: str, names: list[str]) -> None:
-    status = client.status()
-    if stream := next((one for one in status.streams if [one.name] == names), None):
+    if len(names) == 1:
+        stream = client.stream(names[0])
         say(f"{verb} {stream.name}: {stream.source}, with {stream.model}")
         if verb == "Updated" and stream.state == "finished":
             say("It has finished; to run it again, remove it and add it")
     else:
         say(f"{verb} {len(names)} streams" if names else "Nothing to change")
-    if not status.running:
-        say("No service runs on this Redis just now; `tinywatch serve` will carry it out")
+    if not client.status(streams=False).running:
+        say(NOT_RUNNING)
 
 
 @streams.command()

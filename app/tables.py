@@ -13,7 +13,7 @@ from tinywatch.model.errors import printable
 
 if TYPE_CHECKING:
     from tinywatch.pipeline.service.models import Revision
-    from tinywatch.pipeline.service.status import Status, StreamInfo
+    from tinywatch.pipeline.service.status import NodeInfo, Status, StreamInfo
     from tinywatch.workers.checks import Check
 
 
@@ -45,24 +45,18 @@ def show_models(
     _show(models, as_json, _table(header, rows, "No models"))
 
 
-def show_status(status: "Status", *, as_json: bool) -> None:
+def show_status(status: "Status", *, summary: bool, as_json: bool) -> None:
     lines = ["The service is not running"]
     if status.running:
-        workers = [
-            f"{one.streams} streams" + (f" ({one.trouble})" if one.trouble else "")
-            for one in status.workers
-        ]
-        lines = [
-            f"Detectors  {status.detectors}",
-            f"Engines    {'; '.join(status.engines) or 'none has run yet'}",
-            f"Workers    {len(workers)}, with {', '.join(workers)}",
-            f"Redis      {status.redis_used_mb:g} of {status.redis_limit_mb:g} MB",
-        ]
-    header = "NAME", "STATE", "IN/S", "OUT/S", "LAG MS", "DROPPED", "EVENTS", "NOTE"
+        lines = [*_cluster_lines(status), "", *_node_table(status.nodes)]
+    elif any(one.node for one in status.streams):
+        lines = ["No `tinywatch serve` leads. Streams run on, but none starts or moves"]
+    header = "NAME", "STATE", "NODE", "IN/S", "OUT/S", "LAG MS", "DROPPED", "EVENTS", "NOTE"
     rows = [
         (
             one.name,
             one.state,
+            one.node,
             one.fps_in,
             one.fps_out,
             None if one.lag_s is None else round(one.lag_s * 1000),
@@ -72,7 +66,23 @@ def show_status(status: "Status", *, as_json: bool) -> None:
         )
         for one in status.streams
     ]
-    _show(status, as_json, [*lines, "", *_table(header, rows, "No streams")])
+    _show(status, as_json, lines if summary else [*lines, "", *_table(header, rows, "No streams")])
+
+
+def _cluster_lines(status: "Status") -> list[str]:
+    return [
+        f"Detectors  {status.detectors}, with work for {status.detectors_busy:g}",
+        f"Scale      {status.scale}: {status.detectors_wanted} wanted",
+        f"Engines    {'; '.join(status.engines) or 'none has run yet'}",
+        f"Redis      {status.redis_used_mb:g} of {status.redis_limit_mb:g} MB",
+        *(f"Waiting    {reason}" for reason in status.waiting),
+    ]
+
+
+def _node_table(nodes: Sequence["NodeInfo"]) -> list[str]:
+    header = "NODE", "STATE", "CPUS", "GPUS", "WORKERS", "DETECTORS", "STREAMS", "DECODING", "NOTE"
+    rows = [(dict(node) | {"note": node.note or ""}).values() for node in nodes]
+    return _table(header, rows, "No nodes")
 
 
 def _note(stream: "StreamInfo") -> str:
@@ -98,7 +108,7 @@ def _show(records: object, as_json: bool, lines: Iterable[str]) -> None:
         sys.stdout.buffer.flush()
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]], when_empty: str) -> list[str]:
+def _table(header: Sequence[str], rows: Iterable[Iterable[object]], when_empty: str) -> list[str]:
     """Rich's own table wraps long cells, and a row has to stay one line."""
     cells = [header, *([*map(_cell, row)] for row in rows)]
     if len(cells) == 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -28,8 +29,12 @@ class _Recording:
     offsets: Tensor
 
 
+@cache
 def check_gpu() -> str:
-    """Names the GPU. One that this PyTorch cannot drive fails at its first kernel, so runs one."""
+    """Names the GPU. One that this PyTorch cannot drive fails at its first kernel, so runs one.
+
+    Only until it has worked: later, a GPU that is short of memory is not a broken one.
+    """
     if not torch.cuda.is_available():
         raise TinywatchError(f"PyTorch {torch.__version__} finds no CUDA device")
     try:

@@ -50,6 +50,8 @@ class AsyncClient:
     stream = _in_thread(Client.stream)
     streams = _in_thread(Client.streams)
     status = _in_thread(Client.status)
+    scale = _in_thread(Client.scale)
+    drain = _in_thread(Client.drain)
     add_model = _in_thread(Client.add_model)
     models = _in_thread(Client.models)
     forget_group = _in_thread(Client.forget_group)

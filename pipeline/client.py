@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 from weakref import WeakSet
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.model.names import nearest
+from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import DETECTIONS
 from tinywatch.pipeline.group import forget_group
 from tinywatch.pipeline.inbox import Inbox
@@ -18,11 +20,12 @@ from tinywatch.pipeline.programs import home
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.folder import stored_url
 from tinywatch.pipeline.service.models import Revision
+from tinywatch.pipeline.service.scale import Scale
 from tinywatch.pipeline.service.sheet import Sheet, read_sheet
 from tinywatch.pipeline.service.status import Status, StreamInfo, read_status
 from tinywatch.pipeline.service.submit import Submission
 from tinywatch.pipeline.sources import PathLike, check_name, mend_name
-from tinywatch.pipeline.store import RedisAwayError, Store
+from tinywatch.pipeline.store import RedisAwayError, Store, read_record, redis_errors
 from tinywatch.pipeline.subscription import Start
 
 log = logging.getLogger(__name__)
@@ -96,13 +99,44 @@ class Client:
         return self._submit(lambda one: _add_rows(one, path, read, settings, update), path.parent)
 
     def stream(self, name: str) -> StreamInfo:
-        return read_status(self._catalog, name).streams[0]
+        return read_status(self._catalog, [name]).streams[0]
 
     def streams(self) -> list[StreamInfo]:
         return self.status().streams
 
-    def status(self) -> Status:
-        return read_status(self._catalog)
+    def status(self, *, streams: bool = True) -> Status:
+        return read_status(self._catalog, None if streams else ())
+
+    @redis_errors()
+    def scale(
+        self,
+        count: int | Literal["auto"] | None = None,
+        *,
+        min: int | None = None,
+        max: int | None = None,
+        gpu_share: float | None = None,
+    ) -> Scale:
+        """Sets the number of detectors, or the bounds within which it follows the load.
+
+        "auto" is one for each free GPU, or else core. What is not given stays as it is.
+        """
+        while True:
+            stored = self._store.redis.get(keys.SCALE) or b""
+            scale = read_record(Scale, stored or b"{}").changed(count, min, max, gpu_share)
+            unchanged = stored.decode(), "GET", keys.SCALE
+            if self._store.guarded([unchanged], [("SET", keys.SCALE, scale.model_dump_json())]):
+                return scale
+
+    @redis_errors()
+    def drain(self, node: str, *, undo: bool = False) -> None:
+        """Moves streams and detectors off the node with this address, and keeps them off."""
+        names = {one.name for one in self.status(streams=False).nodes}
+        names.update(name.decode() for name in self._store.redis.smembers(keys.DRAINED))
+        if node not in names:
+            raise UsageError(
+                f"there is no node {show_path(node)!r}; there is {nearest(node, sorted(names))}"
+            )
+        self._store.guarded([], [("SREM" if undo else "SADD", keys.DRAINED, node)])
 
     def wait(self, name: str, timeout_s: float | None = None) -> StreamInfo:
         """Waits for a file to finish, through restarts of the service and of Redis.

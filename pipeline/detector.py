@@ -12,6 +12,7 @@ from tinywatch.model.arrays import Array, Picture
 from tinywatch.model.decoding import Detections, Query, Sifted, finish
 from tinywatch.model.engine import Device, Engine, load_engine, prepare_device
 from tinywatch.model.errors import TinywatchError
+from tinywatch.model.memory import Halving
 from tinywatch.model.saved import Model
 from tinywatch.pipeline.store import StoreError
 
@@ -63,6 +64,9 @@ class Detector:
         self._fetch_model = fetch_model
         self._device: Device = device
         self._engines: OrderedDict[str, tuple[Engine, float]] = OrderedDict()
+        self._halving = Halving(self._engines.clear)
+        self.working_since_s: float | None = None
+        """When it began the chunk or the model that it is at."""
 
     def load(self, model_digest: str | None) -> str:
         """Gets a model ready, or just the device, and describes what will run."""
@@ -70,7 +74,24 @@ class Detector:
             return prepare_device(self._device)
         return self._engine(model_digest).description
 
+    @property
+    def batch_limit(self) -> int | None:
+        """Set once the device has run out of memory."""
+        return self._halving.limit
+
     def detect(self, chunk: Sequence[Request]) -> Answer:
+        try:
+            parts = self._halving.run(self._detect, chunk)
+        finally:
+            self.working_since_s = None
+        return Answer(
+            [found for part in parts for found in part.found],
+            sum(part.busy_s for part in parts),
+            frozenset(engine for part in parts for engine in part.engines),
+            {digest: failure for part in parts for digest, failure in part.failures.items()},
+        )
+
+    def _detect(self, chunk: Sequence[Request]) -> Answer:
         """Pictures with the same model and query make one batch, whatever their streams.
 
         Boxes are then made for several models' batches at once.
@@ -80,6 +101,7 @@ class Detector:
             batches[request.model_digest, request.query].append(place)
         engines, failures = {}, {}
         for digest, _ in batches:
+            self.working_since_s = time.monotonic()
             try:
                 engines[digest] = self._engine(digest)
             except TinywatchError as error:

@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -32,7 +32,9 @@ TETHER = (
 
 
 @contextmanager
-def tethered(command: Sequence[str | Path], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def tethered(
+    command: Sequence[str | Path], log: Path, environment: Mapping[str, str] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
     """Runs a server for as long as the block, or this process, lasts. Ctrl-C does not reach it."""
     log.touch(mode=0o600)
     with log.open("ab") as output:
@@ -44,6 +46,7 @@ def tethered(command: Sequence[str | Path], log: Path) -> Iterator[subprocess.Po
             stdout=output,
             stderr=output,
             cwd=log.parent,
+            env=environment,
             start_new_session=True,
         ) as process:
             try:

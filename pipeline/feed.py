@@ -187,6 +187,7 @@ class Feed:
         assert self._skipping_for
         if self._skipping_for == OVERLOAD:  # by our own choice, so no fault of the camera
             self._deadline_s = arrival.at_s + READ_TIMEOUT_S
+            self._stream.counts.skipped += 1
         self._count_lost(arrival, self._skipping_for)
 
     def _count_lost(self, arrival: _Arrival, cause: str) -> None:

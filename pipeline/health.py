@@ -1,7 +1,7 @@
-"""A stream's rates, and the policy that calls it degraded."""
+"""A stream's rates and cost, and the policy that calls it degraded."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,9 @@ RECOVERED_FROM = 0.55
 BLANK_FOR_S = 2.0
 BLANK_SHARE = 0.98  # leaves room for a clock in the corner
 BLANK_LEVELS = 6
+COST_FROM_S = 2.5
+SENDING_S = 0.001  # a frame's share of the threads that send and publish for all streams
+LEAST_SHARE = 0.1
 
 
 @dataclass(slots=True)
@@ -31,7 +34,12 @@ class Counts:
     """Totals since the stream started on this worker."""
 
     received: int = 0
+    skipped: int = 0
+    """Received, and not decoded for want of time."""
     published: int = 0
+    reading_s: float = 0.0
+    """CPU time of its reader."""
+    detecting_s: float = 0.0
     dropped: dict[str, int] = field(
         default_factory=lambda: dict.fromkeys((OVERLOAD, DAMAGE, REDIS), 0)
     )
@@ -40,6 +48,16 @@ class Counts:
     lag_s: float = 0.0
     """From arrival to Redis, for the oldest frame of the latest commit."""
     blank_since_s: float | None = None
+
+    def copy(self) -> "Counts":
+        return replace(self, dropped=self.dropped.copy())
+
+
+class Cost(NamedTuple):
+    """What a stream would take if it dropped nothing. A file takes what it gets."""
+
+    cores: float
+    detectors: float
 
 
 def is_blank(picture: Picture) -> bool:
@@ -51,9 +69,7 @@ def is_blank(picture: Picture) -> bool:
 
 class _Sample(NamedTuple):
     at_s: float
-    received: int
-    published: int
-    dropped: dict[str, int]
+    counts: Counts
 
 
 class Health:
@@ -63,6 +79,8 @@ class Health:
         self.fps_in = self.fps_out = 0.0
         self.served = 0.0
         """The share of its wanted rate that a camera gets, or 1 while nothing is dropped."""
+        self.cost: Cost | None = None
+        """As last measured while frames came."""
         self._samples: deque[_Sample] = deque()
         self._watching: tuple[int, float] | None = None
         self._judge_from_s = 0.0
@@ -72,31 +90,40 @@ class Health:
         """What is wrong, if anything. `fps` is the wanted rate of a camera that is connected."""
         window_s = max(WINDOW_S, WINDOW_FRAMES / fps) if fps else WINDOW_S
         samples = self._samples
-        samples.append(_Sample(now_s, counts.received, counts.published, counts.dropped.copy()))
+        samples.append(_Sample(now_s, counts.copy()))
         while len(samples) > 2 and now_s - samples[1].at_s >= window_s:
             samples.popleft()
-        first = samples[0]
-        seconds = now_s - first.at_s or 1.0
+        first_s, first = samples[0]
+        seconds = now_s - first_s or 1.0
         self.fps_in = (counts.received - first.received) / seconds
         self.fps_out = (counts.published - first.published) / seconds
         overloaded = counts.dropped[OVERLOAD] > first.dropped[OVERLOAD]
         self.served = self.fps_out / fps if fps and overloaded else 1.0
+        if seconds >= COST_FROM_S and samples[1].counts.published > first.published and self.fps_in:
+            self.cost = self._measure(first, counts, seconds)
 
         watching = (counts.reconnects, fps) if fps else None
         if watching != self._watching:
             self._watching, self._judge_from_s, self._slow = watching, now_s, None
         if not fps:
             return None
-        if first.at_s >= self._judge_from_s and seconds >= window_s:
+        if first_s >= self._judge_from_s and seconds >= window_s:
             is_slow = self.fps_out < fps * (RECOVERED_FROM if self._slow else DEGRADED_BELOW)
-            slow = self._explain(first, samples[-1], fps) if is_slow else None
+            slow = self._explain(first, counts, fps) if is_slow else None
             if slow != self._slow:
                 self._slow, self._judge_from_s = slow, now_s  # a new window, so it does not flap
         if counts.blank_since_s is not None and now_s - counts.blank_since_s >= BLANK_FOR_S:
             return "its picture is blank"
         return self._slow
 
-    def _explain(self, first: _Sample, last: _Sample, fps: float) -> str:
+    def _measure(self, first: Counts, last: Counts, seconds: float) -> Cost:
+        decoded = 1 - (last.skipped - first.skipped) / (last.received - first.received)
+        reading = (last.reading_s - first.reading_s) / seconds / max(decoded, LEAST_SHARE)
+        detecting = (last.detecting_s - first.detecting_s) / seconds
+        served = min(1.0, max(self.served, LEAST_SHARE))
+        return Cost(reading + SENDING_S * self.fps_out / served, detecting / served)
+
+    def _explain(self, first: Counts, last: Counts, fps: float) -> str:
         dropped = {cause: count - first.dropped[cause] for cause, count in last.dropped.items()}
         kind = max(dropped, key=dropped.__getitem__) if any(dropped.values()) else SLOW
         # Frames arrive and none is dropped: they wait in the buffer.

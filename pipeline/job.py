@@ -11,7 +11,7 @@ from uuid import uuid4
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.events import FAILED, FINISHED, DetectionsEvent, Event, StreamEvent
 from tinywatch.pipeline.journal import Entry, Journal
-from tinywatch.pipeline.placement import FILES_PER_WORKER, Placement
+from tinywatch.pipeline.placement import FILES_PER_WORKER, Berth, Placement
 from tinywatch.pipeline.plan import Names, Task, annotation_path, share_done
 from tinywatch.pipeline.store import Claim, Position, Store
 from tinywatch.pipeline.stream import Settings
@@ -55,7 +55,7 @@ class Job:
         self._services = services
         self._id = journal.header.job if journal else uuid4().hex
         self._pending = deque(task for task in tasks if not task.done and not task.failure)
-        self._running: dict[str, tuple[Task, Worker]] = {}
+        self._running: dict[str, tuple[Task, int]] = {}
         self._missed_checks: Counter[str] = Counter()
 
     @property
@@ -95,8 +95,11 @@ class Job:
         most = ANNOTATED_FILES_PER_WORKER if self._settings.annotate else FILES_PER_WORKER
         while self._pending:
             task = self._pending[0]
-            running = ((worker, other.live) for other, worker in self._running.values())
-            if not (worker := Placement(services.workers, running, most).place(task.live)):
+            # Nothing is measured before a job's streams start, so each counts the same.
+            berths = {number: Berth() for number in range(len(services.workers))}
+            for other, number in self._running.values():
+                berths[number].add(other.live, 1.0)
+            if (worker := Placement(berths, most).place(task.live, 1.0)) is None:
                 return
             self._pending.popleft()
             try:
@@ -109,7 +112,8 @@ class Job:
                 task.annotated = annotation_path(self._settings.annotate, task, self.tasks)
             self._note(task)
             subscription.follow(task.name, task.position.seq)
-            worker.add(task.source, replace(self._settings, annotate=task.annotated), claim)
+            settings = replace(self._settings, annotate=task.annotated)
+            services.workers[worker].add(task.source, settings, claim)
             self._running[task.name] = task, worker
 
     def _claim(self, store: Store, task: Task) -> Claim:

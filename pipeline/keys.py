@@ -10,7 +10,13 @@ DEFAULTS = "tinywatch:defaults"
 CONFIGS = "tinywatch:configs"
 REVISION = "tinywatch:revision"
 LEASE = "tinywatch:lease"
+STANDBY = "tinywatch:standby"
 STATUS = "tinywatch:status"
+SCALE = "tinywatch:scale"
+DRAINED = "tinywatch:drained"
+NODES = "tinywatch:nodes"
+ROSTER = "tinywatch:roster"
+PULSES = "tinywatch:pulses"
 
 
 def detections(stream: str) -> str:
@@ -23,6 +29,22 @@ def stream_of(detections_key: str) -> str:
 
 def state(stream: str) -> str:
     return f"tinywatch:stream:{stream}"
+
+
+def orders(worker: str) -> str:
+    return f"tinywatch:orders:{worker}"
+
+
+def brief(worker: str) -> str:
+    return f"tinywatch:brief:{worker}"
+
+
+def bell(member: str) -> str:
+    return f"tinywatch:bell:{member}"
+
+
+def activities(worker: str) -> str:
+    return f"tinywatch:activities:{worker}"
 
 
 def model(digest: str) -> str:

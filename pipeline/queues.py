@@ -123,8 +123,9 @@ class Queues:
             self._chunk_size.observe(len(chunk), answer.busy_s)
             cameras = any(stream.live for stream in self._room)
             self._chunk_frames = self._chunk_size.frames(cameras=cameras)
-            for (_, shot), found in zip(chunk, answer.found, strict=True):
+            for (stream, shot), found in zip(chunk, answer.found, strict=True):
                 shot.found, shot.picture = found, NO_PICTURE
+                stream.counts.detecting_s += answer.busy_s / len(chunk)
             self._publishable.notify()
 
     def take_ready(self) -> list[Ready]:

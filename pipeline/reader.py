@@ -100,6 +100,7 @@ class Reader:
             self._model = settings.model.name
             self._queues.announce(stream, stream.change(MODEL_CHANGED, model=self._model))
         picture = self._scaler.picture(frame, settings.model.input_size)
+        stream.counts.reading_s = time.thread_time()
         original = frame if settings.annotate else None
         return Shot(frame.index, frame.pts_s, frame.size, arrived, settings, picture, original)
 

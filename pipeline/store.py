@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
 import redis
@@ -79,10 +79,23 @@ def read_record(kind: type[Record], text: bytes) -> Record:
     raise TinywatchError("Redis holds state that a later tinywatch wrote, or that is damaged")
 
 
-def connect(url: str) -> Any:
+class HashReader(Generic[Record]):
+    """Reads a script's reply to HGETALL. A record that has not changed is the same object again."""
+
+    def __init__(self, kind: type[Record]) -> None:
+        self._kind = kind
+        self._known: dict[bytes, Record] = {}
+
+    def __call__(self, flat: list[bytes]) -> dict[str, Record]:
+        names, texts, known = flat[::2], flat[1::2], self._known
+        self._known = {text: known.get(text) or read_record(self._kind, text) for text in texts}
+        return {name.decode(): self._known[text] for name, text in zip(names, texts, strict=True)}
+
+
+def connect(url: str, timeout_s: float = SOCKET_TIMEOUT_S) -> Any:
     try:
         client = redis.Redis.from_url(
-            url, socket_timeout=SOCKET_TIMEOUT_S, socket_connect_timeout=SOCKET_TIMEOUT_S
+            url, socket_timeout=timeout_s, socket_connect_timeout=timeout_s
         )
         client.connection_pool.make_connection()  # opens nothing, but meets the URL's options
     except (TypeError, ValueError):
@@ -119,8 +132,8 @@ def redis_errors() -> Iterator[None]:
 class Store:
     """Every method raises StoreError, and may then be called again."""
 
-    def __init__(self, url: str) -> None:
-        self.redis = connect(url)
+    def __init__(self, url: str, timeout_s: float = SOCKET_TIMEOUT_S) -> None:
+        self.redis = connect(url, timeout_s)
         self._commit = load_script(self.redis, "commit.lua")
         self._guarded = load_script(self.redis, "guarded.lua")
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.layout import Size
 from tinywatch.pipeline.events import DEGRADED, FAILED, MODEL_CHANGED, OFFLINE, StreamEvent
 from tinywatch.pipeline.frames import Frame
-from tinywatch.pipeline.health import Counts, Health
+from tinywatch.pipeline.health import Cost, Counts, Health
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim
 
@@ -113,7 +113,8 @@ class Stream:
             expected_frames=self.expected_frames,
             fps_in=self.health.fps_in,
             fps_out=self.health.fps_out,
-            counts=replace(self.counts),
+            cost=self.health.cost,
+            counts=self.counts.copy(),
         )
 
 
@@ -128,4 +129,5 @@ class StreamStatus:
     expected_frames: int | None
     fps_in: float
     fps_out: float
+    cost: Cost | None
     counts: Counts

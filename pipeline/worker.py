@@ -2,12 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from tinywatch.model.errors import TinywatchError
-from tinywatch.pipeline.detector import Answer, Failure, Request
+from tinywatch.pipeline.detector import Failure, Request
+from tinywatch.pipeline.dispatch import CHUNKS_PER_DETECTOR, Dispatcher, Line, Team
 from tinywatch.pipeline.events import DEGRADED, FAILED, OFFLINE, ONLINE
 from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.publisher import Publisher
@@ -16,9 +17,6 @@ from tinywatch.pipeline.reader import Reader
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim, Store
 from tinywatch.pipeline.stream import Settings, Shot, Stream, StreamStatus
-
-Send: TypeAlias = Callable[[list[Request]], Answer]
-"""Has a detector answer a chunk, or raises TinywatchError."""
 
 STOP_TIMEOUT_S = 10.0
 ASSESS_EVERY_S = 1.0
@@ -35,24 +33,29 @@ class WorkerStatus:
 
 
 class Worker(Protocol):
-    """A StreamWorker, or a handle to one in another process. Calls raise TinywatchError."""
+    """What a job needs of a StreamWorker in another process. Calls raise TinywatchError."""
 
     def add(self, source: Source, settings: Settings, claim: Claim) -> None: ...
-    def update(self, name: str, settings: Settings) -> None: ...
-    def remove(self, name: str) -> None: ...
     def status(self) -> WorkerStatus: ...
 
 
 class StreamWorker:
-    """Keeps one chunk in flight on each of `lanes`. A lane that is free takes the next."""
-
-    def __init__(self, store: Store, lanes: Sequence[Send], cores: int) -> None:
+    def __init__(self, store: Store, connect: Callable[[str], Line], cores: int) -> None:
+        """`connect` gives the line to a detector, by its name."""
         self._queues = Queues()
         self._turns = Turns(cores)
         self._engines: frozenset[str] = frozenset()
         self._publisher = Publisher(store, self._queues)
+        self._dispatcher = Dispatcher(connect)
+        self._next_sender = threading.Lock()
         self._threads = [_start(self._publisher.run), _start(self._assess_streams)]
-        self._threads += [_start(self._send_chunks, send) for send in lanes]
+        self._senders: list[threading.Thread] = []
+
+    def set_team(self, team: Team) -> None:
+        """The chunks of a detector that leaves are finished there, or sent again."""
+        self._dispatcher.set_team(team)
+        while len(self._senders) < CHUNKS_PER_DETECTOR * len(team):
+            self._senders.append(_start(self._send_chunks))
 
     def add(self, source: Source, settings: Settings, claim: Claim) -> None:
         self.remove(claim.stream)
@@ -71,7 +74,7 @@ class StreamWorker:
             self._queues.remove(stream)
 
     def status(self) -> WorkerStatus:
-        if not all(thread.is_alive() for thread in self._threads):
+        if not all(thread.is_alive() for thread in self._threads + self._senders):
             raise TinywatchError("a stream worker has crashed")
         streams = {stream.claim.stream: stream.status() for stream in self._queues.streams()}
         return WorkerStatus(streams, self._publisher.trouble, self._engines)
@@ -87,17 +90,17 @@ class StreamWorker:
     def _named(self, name: str) -> list[Stream]:
         return [stream for stream in self._queues.streams() if stream.claim.stream == name]
 
-    def _send_chunks(self, send: Send) -> None:
+    def _send_chunks(self) -> None:
         while True:
-            self._send(send, self._queues.take_chunk())
+            self._send_chunk()
 
-    def _send(self, send: Send, chunk: list[tuple[Stream, Shot]]) -> None:
-        requests = [
-            Request(shot.settings.model.digest, shot.settings.query, shot.picture)
-            for _, shot in chunk
-        ]
+    def _send_chunk(self) -> None:
+        with self._next_sender:
+            self._dispatcher.await_room()
+            chunk = self._queues.take_chunk()
+            send = self._dispatcher.reserve([_request(shot) for _, shot in chunk])
         try:
-            answer = send(requests)
+            answer = send()
         except TinywatchError as error:
             for stream in dict(chunk):
                 self._abort(stream, Failure(str(error), lasting=False))
@@ -128,6 +131,10 @@ class StreamWorker:
             change = stream.change(DEGRADED, trouble) if trouble else stream.change(ONLINE)
             self._queues.announce(stream, change, only_from=CONNECTED)
         return watched
+
+
+def _request(shot: Shot) -> Request:
+    return Request(shot.settings.model.digest, shot.settings.query, shot.picture)
 
 
 def _start(target: Callable[..., None], *args: object) -> threading.Thread:

@@ -33,11 +33,15 @@ def mediamtx():
     return find_program("mediamtx", "mediamtx")
 
 
+def docker_compose():
+    return fetch_program("docker-compose", "docker-compose")
+
+
 def strace():
     return find_program("strace", "strace")
 
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    for find in (redis_cli, valkey, redis_7_0, openssl, mediamtx, strace):
+    for find in (redis_cli, valkey, redis_7_0, openssl, mediamtx, docker_compose, strace):
         find()

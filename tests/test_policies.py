@@ -3,52 +3,18 @@
 import threading
 from itertools import pairwise
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tinywatch.pipeline import reconnect
 from tinywatch.pipeline.health import Counts, Health
 from tinywatch.pipeline.pace import Backlog, Turns
-from tinywatch.pipeline.placement import FILES_PER_WORKER
 from tinywatch.pipeline.service.budget import LEAST_KEPT, History, share_out
 from tinywatch.pipeline.service.merge import merge, without_secrets
-from tinywatch.pipeline.service.reconcile import Assignment, Start, Stop, reconcile
 from tinywatch.pipeline.service.spec import Spec
 
 names = st.integers(0, 50).map(str)
-looks = st.tuples(st.sampled_from("ab"), st.booleans(), st.sampled_from("xy"))
-
-
-@given(
-    st.dictionaries(names, looks, max_size=50),
-    st.dictionaries(names, st.tuples(st.integers(0, 2), looks)),
-    st.lists(st.booleans(), min_size=3, max_size=3),
-)
-def test_one_reconcile_step_reaches_the_goal_and_touches_no_stream_that_is_right(
-    wanted, placed, up
-):
-    goals = {name: Assignment(*look) for name, look in wanted.items()}
-    workers = [
-        {name: Assignment(*look) for name, (at, look) in placed.items() if at == number}
-        if is_up
-        else None
-        for number, is_up in enumerate(up)
-    ]
-    for action in reconcile(goals, workers):
-        streams, goal = workers[action.worker], goals.get(action.name)
-        was = streams.pop(action.name, None)
-        assert not (was and goal and (was.owner, was.settings) == (goal.owner, goal.settings))
-        if not isinstance(action, Stop):
-            live = goal.live if isinstance(action, Start) else was.live
-            streams[action.name] = Assignment(goal.settings, live, goal.owner)
-    assert reconcile(goals, workers) == []
-    running = [(name, one) for streams in workers for name, one in (streams or {}).items()]
-    assert len(running) == len(dict(running))
-    assert all(one.settings == goals[name].settings for name, one in running)
-    if left := goals.keys() - dict(running).keys():
-        assert not any(up) or not any(goals[name].live for name in left)
-        assert sum(not one.live for _, one in running) >= sum(up) * FILES_PER_WORKER
-
 
 specs = st.none() | st.builds(
     Spec,
@@ -127,6 +93,20 @@ def test_under_half_the_rate_is_degraded_with_its_cause_until_it_recovers():
     assert said[6] == "under half of 5 frames a second: the camera sends too few"
     assert (said[0], said[-1]) == (None, None)
     assert troubles([1] * 8, dropping="overload")[-1].endswith("is overloaded")
+
+
+@pytest.mark.parametrize("share", [1, 0.4])
+def test_a_cameras_cost_is_what_it_would_take_if_it_dropped_nothing(share):
+    health, counts = Health(), Counts()
+    for second in range(8):
+        counts.received += 25
+        counts.skipped += round(25 * (1 - share))
+        counts.published += round(5 * share)
+        counts.dropped["overload"] += round(5 * (1 - share))
+        counts.reading_s += 0.1 * share
+        counts.detecting_s += 0.02 * share
+        health.assess(second, counts, 5.0)
+    assert health.cost == pytest.approx((0.105, 0.02))
 
 
 @given(st.lists(st.integers(0, 5), max_size=60))

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -20,6 +20,7 @@ from tests.programs import strace
 from tinywatch.model.saved import Model
 from tinywatch.pipeline.embedded_redis import free_port, tethered
 from tinywatch.pipeline.scratch import scratch_folder
+from tinywatch.workers.node import is_alive
 
 # A network namespace with only loopback, so that an attempt to call out gets nowhere.
 RAISE_LOOPBACK = (
@@ -61,12 +62,8 @@ def scratch_of(process):
 
 
 def assert_gone(processes):
-    def alive(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
     assert len(processes) > 5
-    wait_until(lambda: not any(map(alive, processes)), 5)
+    wait_until(lambda: not any(map(is_alive, processes)), 5)
 
 
 def test_train_and_detect_stay_on_loopback_beside_a_users_own_modules(street, isolated, tmp_path):

@@ -6,11 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tinywatch.workers.checks import doctor
     from tinywatch.workers.detection import detect
+    from tinywatch.workers.node import head, join
     from tinywatch.workers.service import serve
     from tinywatch.workers.training import train
 
-__all__ = ["detect", "doctor", "serve", "train"]
-_HOMES = {"detect": "detection", "doctor": "checks", "serve": "service", "train": "training"}
+__all__ = ["detect", "doctor", "head", "join", "serve", "train"]
+_HOMES = {
+    "detect": "detection",
+    "doctor": "checks",
+    "head": "node",
+    "join": "node",
+    "serve": "service",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -16,8 +16,7 @@ from tinywatch.pipeline.programs import home
 from tinywatch.pipeline.scratch import scratch_folder
 from tinywatch.pipeline.sources import PathLike, Source
 from tinywatch.pipeline.store import Store
-from tinywatch.workers.cluster import ray_cluster, room
-from tinywatch.workers.launch import OBJECT_STORE_BYTES_PER_CPU
+from tinywatch.workers.cluster import object_store_bytes, ray_cluster, room
 from tinywatch.workers.options import check_device
 
 SLOW_KEYFRAMES_S = 4.5
@@ -92,6 +91,9 @@ def _service(url: str | None) -> Check:
                 one for one in status.streams if one.state in ("degraded", "offline", "failed")
             ]
             finding = f"running, with {len(status.streams)} streams"
+            if status.waiting:
+                finding += f"; waiting: {'; '.join(status.waiting)}"
+                return Check("Service", "warning", finding, "Add nodes, or `tinywatch scale` down")
             if not unwell:
                 return Check("Service", "ok", finding)
             finding += f", of which {len(unwell)} degraded, offline or failed"
@@ -100,7 +102,7 @@ def _service(url: str | None) -> Check:
 
 
 def _ray(address: str | None) -> Check:
-    with scratch_folder() as scratch, ray_cluster(address, scratch, 2 * OBJECT_STORE_BYTES_PER_CPU):
+    with scratch_folder() as scratch, ray_cluster(address, scratch, object_store_bytes(1)):
         import ray
 
         task = ray.remote(lambda: prepare_device("cpu")).options(num_cpus=0)

@@ -8,8 +8,9 @@ import site
 import socket
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.workers.reaper import reaper
 
 JOIN_TIMEOUT_S = 5
+OBJECT_STORE_BYTES_PER_DETECTOR = 64 << 20  # twice the chunks that can be in flight
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -28,13 +30,15 @@ EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what binds to loopback
     "RAY_AUTH_MODE": "token",
 }
-EMBEDDED_SYSTEM = {
+LEAN_SYSTEM = {
     "enable_worker_prestart": False,  # one idle process for each core
     # Bookkeeping for a dashboard that is not there.
     "enable_metrics_collection": False,
     "enable_timeline": False,
     "event_stats": False,
     "task_events_report_interval_ms": 0,
+}
+EMBEDDED_SYSTEM = LEAN_SYSTEM | {
     # With one node there is no placing to inform, and our queues bound the memory.
     "raylet_report_resources_period_milliseconds": 1000,
     "memory_monitor_refresh_ms": 0,
@@ -88,9 +92,45 @@ def room(*, this_node_only: bool) -> Room:
     node_id = ray.get_runtime_context().get_node_id()
     here = next(node for node in ray.nodes() if node["NodeID"] == node_id)["Resources"]  # type: ignore[no-untyped-call]
     cpus, gpus = min(cpus, here.get("CPU", 0)), min(gpus, here.get("GPU", 0))
-    if hasattr(os, "sched_getaffinity"):
-        cpus = min(cpus, len(os.sched_getaffinity(0)))
-    return Room(max(1, int(cpus)), int(gpus), {"ray.io/node-id": node_id})
+    return Room(max(1, usable_cpus(int(cpus))), int(gpus), {"ray.io/node-id": node_id})
+
+
+def usable_cpus(cpus: int) -> int:
+    """Ray counts this machine's cores, even those that we may not run on."""
+    return min(cpus, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cpus
+
+
+def object_store_bytes(detectors: int) -> int:
+    return OBJECT_STORE_BYTES_PER_DETECTOR * max(2, detectors)
+
+
+def private_home(scratch: Path) -> dict[str, str]:
+    """The environment that gives Ray's processes this folder as their home."""
+    # Unless this file is in its HOME, Ray asks the clouds' metadata addresses where it runs.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return {
+        "HOME": str(scratch),
+        "XDG_CACHE_HOME": cache,
+        "PYTHONUSERBASE": site.getuserbase(),
+        "TMPDIR": str(scratch),
+    }
+
+
+def split_address(address: str, default_port: int | None = None) -> tuple[str, int]:
+    with suppress(ValueError):
+        head = urlsplit(f"//{address}")
+        port = head.port or default_port
+        if head.hostname and port and head.netloc == address and "@" not in address:
+            head.hostname.encode("idna")
+            return head.hostname, port
+    raise UsageError(f"a Ray head's address is {'HOST or ' * bool(default_port)}HOST:PORT")
+
+
+def reach(host: str, port: int) -> str:
+    """The address that this machine has towards the head. Raises OSError if that is not there."""
+    with socket.create_connection((host, port), JOIN_TIMEOUT_S) as connection:
+        return str(connection.getsockname()[0])
 
 
 def explain(error: BaseException) -> TinywatchError:
@@ -108,15 +148,6 @@ def _embedded(scratch: Path, object_store_bytes: int) -> Iterator[None]:
     from ray._private import ray_constants
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-    # Unless this file is in its HOME, Ray asks the clouds' metadata addresses where it runs.
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    inherited = {
-        "HOME": str(scratch),
-        "XDG_CACHE_HOME": cache,
-        "PYTHONUSERBASE": site.getuserbase(),
-        "TMPDIR": str(scratch),
-    }
     tokens = AuthenticationTokenLoader.instance()
     # Ray keeps the token and the loopback setting from when they were first read, which may have
     # been before us, so they are set in Ray's own state as well.
@@ -124,7 +155,7 @@ def _embedded(scratch: Path, object_store_bytes: int) -> Iterator[None]:
         clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         tokens.reset_cache()
         try:
-            with _environment(inherited | mark):
+            with _environment(private_home(scratch) | mark):
                 ray.init(
                     "local",
                     include_dashboard=False,
@@ -146,13 +177,12 @@ def _join(address: str) -> None:
 
     if "://" in address:
         raise UsageError("--ray takes the head's HOST:PORT, or auto, on a node of the cluster")
+    head = None if address == "auto" else split_address(address)
     try:
-        if address != "auto":  # Ray itself would try for minutes
-            head = urlsplit(f"//{address}")
-            if head.port is None:
-                raise ValueError("give it as HOST:PORT")
-            socket.create_connection((head.hostname, head.port), JOIN_TIMEOUT_S).close()
-        ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+        # Ray itself would try for minutes, and learn our address from a route to the internet.
+        ours = head and reach(*head)
+        own = {"_node_ip_address": ours} if ours and not ip_address(ours).is_loopback else {}
+        ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL, **own)  # type: ignore[arg-type]
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         cause = " ".join(str(error).split())
         raise TinywatchError(f"cannot join Ray at {address}: {cause}") from None

@@ -1,26 +1,40 @@
-"""`serve`: starts the pipeline, and keeps it doing what Redis says is wanted."""
+"""`serve`: keeps a controller running, and the embedded Redis if there is no other."""
 
 import logging
 import os
+import secrets
+import subprocess
+import sys
+import tempfile
 import threading
-from contextlib import ExitStack
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from multiprocessing import Pipe
 from pathlib import Path
+from typing import Self
 
+from tinywatch.model.errors import TinywatchError, UsageError, printable
 from tinywatch.pipeline import keys
-from tinywatch.pipeline.scratch import scratch_folder
-from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.config import Config, Service
-from tinywatch.pipeline.service.controller import Controller
 from tinywatch.pipeline.service.folder import lasting_redis
-from tinywatch.pipeline.service.merge import apply
 from tinywatch.pipeline.sources import PathLike
-from tinywatch.pipeline.store import Store
-from tinywatch.workers.launch import start_pipeline
+from tinywatch.pipeline.store import RedisAwayError, Store
+from tinywatch.workers.control import CONFIGURING_S, Alive, Assignment
 from tinywatch.workers.options import check_device
 
 log = logging.getLogger(__name__)
 
-TICK_S = 0.05
+POLL_S = 0.2
+RETRY_S = 1.0
+JOINING_S = 120.0
+STOPPING_S = 30.0
+CHILD = (
+    "import os, sys; from multiprocessing.connection import Connection;"
+    " from tinywatch.workers.control import main;"
+    " os.set_inheritable(fd := int(sys.argv[1]), False); main(Connection(fd))"
+)
 
 
 def serve(
@@ -30,12 +44,14 @@ def serve(
     redis: str | None = None,
     ray: str | None = None,
     device: str | None = None,
+    wait: bool = False,
     stop: threading.Event | None = None,
 ) -> None:
-    """Runs until Ctrl-C, or until `stop` is set. Call it from the main thread.
+    """Runs until Ctrl-C, or until `stop` is set.
 
     The arguments override the configuration file's. With `file_wins`, the file also undoes the
-    changes that were made to its streams since it was last read.
+    changes that were made to its streams since it was last read. With `wait`, a Redis or Ray that
+    is not there at the start is waited for, as it always is later.
     """
     read = None if config is None else Config.read(Path(config))
     service = read.service if read else Service()
@@ -45,28 +61,118 @@ def serve(
     with ExitStack() as stack:
         server = None if redis else stack.enter_context(lasting_redis())
         url = server.url if server else str(redis)
-        store = Store(url)
-        stack.callback(store.redis.close)
-        store.check()
-        if server:  # we hold its folder, so whoever had the lease is gone
-            store.guarded([], [("DEL", keys.LEASE, keys.STATUS)])
-        for risk in store.risks():
-            log.warning("Redis: %s; %s", *risk)
-        if read:
-            apply(read, Catalog(store), file_wins=file_wins, only_check=True)
+        _check_redis(url, stop, wait=wait, is_ours=bool(server))
 
-        def configure() -> None:
-            for note in apply(read, Catalog(store), file_wins=file_wins) if read else ():
-                log.warning("%s: %s", os.fspath(config or ""), note)
-
-        resigning = stack.enter_context(ExitStack())  # only once the workers have stopped
-        scratch = stack.enter_context(scratch_folder())
-        workers, detectors = stack.enter_context(start_pipeline(url, ray, scratch, device, None))
-        controller = Controller(store, workers, detectors, configure)
-        resigning.callback(controller.resign)
-        controller.tick()
-        log.info("Serving, with detectors: %s", detectors)
-        while not stop.wait(TICK_S):
+        def look_after_redis() -> None:
             if server and server.revive():
                 log.warning("Redis died, and was started again")
-            controller.tick()
+
+        assignment = Assignment(url, ray, device, secrets.token_hex(16), read, file_wins)
+        told = None
+        while not stop.is_set():
+            with _Child(assignment) as child:
+                error = child.watch(stop, look_after_redis)
+            if error is None:
+                return
+            wait |= child.has_run
+            if isinstance(error, UsageError) or not wait:
+                raise error
+            if child.has_run or str(error) != told:
+                log.warning("Starting the controller again: %s", told := str(error))
+            assignment = replace(assignment, config=None) if child.configured else assignment
+            look_after_redis()
+            stop.wait(0 if child.has_run else RETRY_S)
+
+
+def _check_redis(url: str, stop: threading.Event, *, wait: bool, is_ours: bool) -> None:
+    store, told = Store(url), False
+    with store.redis:
+        while not stop.is_set():
+            try:
+                store.check()
+                break
+            except RedisAwayError as error:
+                if not wait:
+                    raise
+                if not told:
+                    log.warning("Waiting: %s", error)
+                told = True
+                stop.wait(RETRY_S)
+        if is_ours:  # we hold its folder, so whoever had the lease is gone
+            store.guarded([], [("DEL", keys.LEASE, keys.STATUS)])
+        for risk in () if stop.is_set() else store.risks():
+            log.warning("Redis: %s; %s", *risk)
+
+
+class _Child:
+    """One run of the controller's process, which ends with the `with` block."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.has_run = self.configured = False
+        self._patience_s = CONFIGURING_S if assignment.config else JOINING_S
+        self._silent_s = 0.0
+        self._error: Exception | None = None
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._channel, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", CHILD, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for us, and we ask it to stop
+            )
+        self._channel.send(assignment)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._output, self._channel, self._process:
+            try:
+                with suppress(OSError):
+                    self._channel.send("stop")
+                deadline_s = time.monotonic() + STOPPING_S
+                while self._silent_s < self._patience_s and time.monotonic() < deadline_s:
+                    if not self._listen():
+                        break
+            finally:
+                self._process.kill()
+
+    def watch(self, stop: threading.Event, meanwhile: Callable[[], None]) -> Exception | None:
+        """Returns why it has ended, or None once `stop` is set."""
+        while not stop.is_set():
+            meanwhile()
+            if not self._listen():
+                return self._error or TinywatchError(self._last_words())
+            if self._silent_s >= self._patience_s:
+                return TinywatchError("it hangs")
+        return None
+
+    def _listen(self) -> bool:
+        """Returns whether it still runs."""
+        try:
+            if not self._channel.poll(POLL_S):
+                self._silent_s += POLL_S
+                return True
+            message = self._channel.recv()
+        except (EOFError, OSError):
+            return False
+        if isinstance(message, Alive):
+            self._silent_s, self._patience_s = 0.0, message.patience_s
+            self.has_run, self.configured = True, message.configured
+        elif isinstance(message, logging.LogRecord):
+            if (logger := logging.getLogger(message.name)).isEnabledFor(message.levelno):
+                logger.handle(message)
+        else:
+            self._error = message
+        return True
+
+    def _last_words(self) -> str:
+        code = self._process.wait()
+        if code < 0:
+            return f"it was ended by signal {-code}"
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 2000))
+        lines = self._output.read().decode(errors="replace").strip().splitlines() or [""]
+        return f"it ended with status {code}: {printable(lines[-1].strip())}"

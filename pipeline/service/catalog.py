@@ -19,7 +19,7 @@ from tinywatch.pipeline.sources import check_name, mend_name, name_variants
 from tinywatch.pipeline.store import (
     FORMAT_VERSION,
     Command,
-    Record,
+    HashReader,
     Store,
     read_record,
     redis_errors,
@@ -65,6 +65,7 @@ class Catalog:
         self.redis_memory_mb = REDIS_MEMORY_MB
         self.lock = threading.RLock()
         self._revision: str | None = None
+        self._read_streams = HashReader(Wanted)
         self._commands: list[Command] = []
         self._uploads: dict[str, bytes] = {}
         self._files: dict[Path, ModelFile] = {}
@@ -81,8 +82,8 @@ class Catalog:
             reads = [("GET", keys.REVISION), ("GET", keys.DEFAULTS)]
             reads += [("HGETALL", keys.WANTED), ("HGETALL", keys.MODELS)]
             revision, defaults, streams, models = self.store.guarded([], reads)
-            self.streams = _records(Wanted, streams)
-            self.models = _records(History, models)
+            self.streams = self._read_streams(streams)
+            self.models = HashReader(History)(models)
             stored = read_record(Defaults, defaults or b"{}")
             self.defaults, self.redis_memory_mb = stored.options, stored.redis_memory_mb
             self._revision = (revision or b"").decode()
@@ -234,9 +235,4 @@ class Catalog:
     def _retry(self, name: str) -> None:
         ended = self.store.redis.hget(keys.state(name), "ended")
         if ended and StreamEvent.model_validate_json(ended).type == FAILED:
-            self.write("HDEL", keys.state(name), "ended")
-
-
-def _records(kind: type[Record], flat: list[bytes]) -> dict[str, Record]:
-    pairs = zip(flat[::2], flat[1::2], strict=True)
-    return {name.decode(): read_record(kind, text) for name, text in pairs}
+            self.write("HDEL", keys.state(name), "ended", "mark")  # the file may have been mended

@@ -10,10 +10,13 @@ from tinywatch.pipeline.store import Position, Store, redis_errors
 
 class Progress(NamedTuple):
     owner: str
+    worker: str
     position: Position
     live: bool
     """Whether it has published detections as a camera."""
     ended: StreamEvent | None
+    mark: str
+    """A hash of how its file begins."""
 
 
 @redis_errors()
@@ -21,14 +24,16 @@ def read_progress(store: Store, streams: Iterable[str]) -> dict[str, Progress]:
     names = list(streams)
     with store.redis.pipeline(transaction=False) as pipe:
         for name in names:
-            pipe.hmget(keys.state(name), "owner", "seq", "frame", "live", "ended")
+            pipe.hmget(keys.state(name), "owner", "worker", "seq", "frame", "live", "ended", "mark")
         replies = pipe.execute()
     return {
         name: Progress(
             (owner or b"").decode(),
+            (worker or b"").decode(),
             Position(int(seq or 0), int(frame or 0)),
             bool(live),
             StreamEvent.model_validate_json(ended) if ended else None,
+            (mark or b"").decode(),
         )
-        for name, (owner, seq, frame, live, ended) in zip(names, replies, strict=True)
+        for name, (owner, worker, seq, frame, live, ended, mark) in zip(names, replies, strict=True)
     }

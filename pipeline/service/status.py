@@ -1,5 +1,6 @@
 """What the service tells of itself, and how that joins with the catalog for a user."""
 
+from collections.abc import Collection
 from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel
@@ -8,12 +9,14 @@ from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import FAILED
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.progress import Progress, read_progress
+from tinywatch.pipeline.service.scale import Scale
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import FORMAT_VERSION, read_record, redis_errors
 
 State: TypeAlias = Literal[
     "waiting", "connecting", "online", "degraded", "offline", "finished", "failed"
 ]
+NodeState: TypeAlias = Literal["working", "full", "silent", "idle", "draining", "drained"]
 
 
 class Activity(BaseModel, frozen=True):
@@ -29,12 +32,25 @@ class Activity(BaseModel, frozen=True):
     dropped_by_cause: dict[str, int] = {}
     reconnects: int = 0
     expected_frames: int | None = None
+    cores: float | None = None
+    detectors: float | None = None
+    """Its measured cost: the cores that decode it, and the share of a detector that it takes."""
+
+
+class Activities(BaseModel, frozen=True):
+    """A stream worker writes them once a second."""
+
+    version: int = FORMAT_VERSION
+    node: str = ""
+    streams: dict[str, Activity] = {}
+    owners: dict[str, str] = {}
 
 
 class StreamInfo(Activity, frozen=True):
     name: str
     source: str
     """A path, or a URL's scheme, host and port."""
+    node: str | None
     model: str
     classes: tuple[str, ...] | None
     min_score: float | None
@@ -47,62 +63,83 @@ class StreamInfo(Activity, frozen=True):
     frame: int
 
 
-class WorkerInfo(BaseModel, frozen=True):
+class NodeInfo(BaseModel, frozen=True):
+    name: str
+    state: NodeState
+    cpus: int
+    gpus: int
+    workers: int
+    detectors: int
     streams: int
-    trouble: str | None = None
+    decoding_cores: float
+    note: str | None
 
 
 class Facts(BaseModel, frozen=True):
+    scale: Scale | None = None
     detectors: str | None = None
     """Their number and device."""
+    detectors_ready: int = 0
+    detectors_wanted: int = 0
+    detectors_busy: float = 0.0
+    """How many the streams keep busy, or would if they dropped nothing."""
     engines: list[str] = []
     """Those that have really run."""
-    workers: list[WorkerInfo] = []
+    nodes: list[NodeInfo] = []
+    waiting: list[str] = []
+    """What the cluster cannot do just now, with the reason."""
     redis_used_mb: float | None = None
     redis_limit_mb: float | None = None
 
 
 class Report(BaseModel, frozen=True):
-    """The controller writes it once a second, and it expires with the controller's lease."""
+    """The controller writes it once a second, and it expires soon after the controller."""
 
     version: int = FORMAT_VERSION
     facts: Facts = Facts()
-    activities: dict[str, Activity] = {}
-    owners: dict[str, str] = {}
+    waiting: dict[str, str] = {}
+    others: str = "the service is not running"
+    """Why these streams have no worker, and why the others that have none do not."""
 
 
 class Status(Facts, frozen=True):
     running: bool
+    """Whether a controller leads. On a cluster, streams run on without one."""
     streams: list[StreamInfo]
 
 
 @redis_errors()
-def read_status(catalog: Catalog, only: str | None = None) -> Status:
-    """Raises UsageError if there is no stream called `only`."""
+def read_status(catalog: Catalog, names: Collection[str] | None = None) -> Status:
+    """With all streams, or with these. Raises UsageError if one of them is not there."""
+    redis = catalog.store.redis
     with catalog.lock:
-        catalog.refresh()
-        wanted = {only: catalog.named(only)} if only is not None else catalog.streams
-        stored = catalog.store.redis.get(keys.STATUS)
+        if names is None or names:
+            catalog.refresh()
+        wanted = catalog.streams if names is None else {one: catalog.named(one) for one in names}
+        progress = read_progress(catalog.store, wanted)
+        workers = list({one.worker for one in progress.values()})
+        stored, *texts = redis.mget([keys.STATUS, *map(keys.activities, workers)])
         report = read_record(Report, stored or b"{}")
+        reports = [read_record(Activities, text or b"{}") for text in texts]
+        of_worker = dict(zip(workers, reports, strict=True))
         streams = []
-        for name, progress in sorted(read_progress(catalog.store, wanted).items()):
-            spec = wanted[name].spec
+        for name, one in sorted(progress.items()):
+            spec, activities = wanted[name].spec, of_worker[one.worker]
             options, model, _ = catalog.resolve(spec)
-            current = report.owners.get(name) == progress.owner
-            activity = _activity(
-                progress, report.activities[name] if current else None, bool(stored)
-            )
+            runs = activities.owners.get(name) == one.owner and not one.ended
+            cause = report.waiting.get(name, report.others)
+            activity = activities.streams[name] if runs else _at_rest(one, cause)
             fields: dict[str, Any] = dict(options) | dict(activity) | {"model": model.label}
-            seq, frame = progress.position
+            fields |= {"node": activities.node if runs else None}
+            seq, frame = one.position
             source = Source.parse(spec.source).shown
             streams.append(StreamInfo(name=name, source=source, events=seq, frame=frame, **fields))
     return Status(running=bool(stored), streams=streams, **dict(report.facts))
 
 
-def _activity(progress: Progress, reported: Activity | None, service_runs: bool) -> Activity:
-    if ended := progress.ended:
-        if ended.type == FAILED:
-            return Activity(state="failed", cause=ended.cause, last_error=ended.cause)
-        return Activity(state="finished", cause=ended.cause)
-    cause = "for its turn" if service_runs else "the service is not running"
-    return reported or Activity(state="waiting", cause=cause)
+def _at_rest(progress: Progress, why_waiting: str) -> Activity:
+    if not (ended := progress.ended):
+        return Activity(state="waiting", cause=why_waiting)
+    if ended.type == FAILED:
+        return Activity(state="failed", cause=ended.cause, last_error=ended.cause)
+    return Activity(state="finished", cause=ended.cause)

@@ -10,7 +10,8 @@ from tinywatch.model.boxes import iou
 from tinywatch.model.cuda_engine import MAX_BATCH
 from tinywatch.model.decoding import Query, decode
 from tinywatch.model.engine import load_engine
-from tinywatch.model.layout import TEXTBOOK
+from tinywatch.model.layout import TEXTBOOK, Size
+from tinywatch.model.memory import Halving
 from tinywatch.model.network import TinySSD, weights_of
 from tinywatch.model.saved import Model
 from tinywatch.model.spec import ModelSpec
@@ -36,6 +37,26 @@ def test_the_engine_agrees_with_eager_pytorch_at_every_batch_size(toy):
         found = [one for batch in batches for one in engine.detect(batch, QUERY)]
         expected = eager(toy.spec, toy.network, pictures, QUERY)
         assert_finds_the_same(found, expected, sure=0.6, min_iou=0.7, score_tolerance=0.02)
+
+
+def test_a_batch_that_does_not_fit_in_memory_is_halved():
+    spec = ModelSpec.of(TEXTBOOK, ("a",), Size(512, 512))
+    network, engines = TinySSD(spec), []
+
+    def work(pictures):
+        engines[:] = engines or [cuda_engine(spec, network)]
+        return engines[0].detect(pictures, Query())
+
+    halving = Halving(engines.clear)
+    torch.cuda.empty_cache()
+    allowed_bytes = torch.cuda.memory_reserved() + (600 << 20)
+    torch.cuda.set_per_process_memory_fraction(allowed_bytes / torch.cuda.mem_get_info()[1])
+    try:
+        parts = halving.run(work, [np.zeros((512, 512, 3), np.uint8)] * MAX_BATCH)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert sum(map(len, parts)) == MAX_BATCH
+    assert 1 <= halving.limit < MAX_BATCH
 
 
 def test_the_textbook_network_runs_and_finds_nothing_untrained():

@@ -18,18 +18,19 @@ USERS = {"viewer": PASSWORD, "percent": "100#s3cret", "blank": ""}
 
 
 class Server:
-    def __init__(self, port, process):
+    def __init__(self, host, port, process):
+        self.host = host
         self.port = port
         self.process = process
 
     def url(self, path, port=None, login=f"viewer:{PASSWORD}"):
-        return f"rtsp://{login}@127.0.0.1:{port or self.port}/{path}"
+        return f"rtsp://{login}@{self.host}:{port or self.port}/{path}"
 
     @contextmanager
     def publish(self, path, clip, *, delay_s=0.0):
         """Yields the Player, whose rate is checked when the block ends."""
         stop = threading.Event()
-        url, options = f"rtsp://127.0.0.1:{self.port}/{path}", {"rtsp_transport": "tcp"}
+        url, options = f"rtsp://{self.host}:{self.port}/{path}", {"rtsp_transport": "tcp"}
         with clip.open() as source, av.open(url, "w", "rtsp", options) as target:
             stream = target.add_stream_from_template(source.streams.video[0])
             target.start_encoding()
@@ -51,14 +52,14 @@ class Server:
 
 
 @contextmanager
-def rtsp_server(folder, port=None):
+def rtsp_server(folder, port=None, host="127.0.0.1"):
     port = port or free_port()
     viewers = [
         {"user": user, "pass": password, "permissions": [{"action": "read"}]}
         for user, password in USERS.items()
     ]
     config = {
-        "rtspAddress": f"127.0.0.1:{port}",
+        "rtspAddress": f"{host}:{port}",
         "rtspTransports": ["tcp"],
         **dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False),
         "readTimeout": "60s",
@@ -67,11 +68,11 @@ def rtsp_server(folder, port=None):
     }
     (folder / "mediamtx.yml").write_text(json.dumps(config))
     with tethered([mediamtx(), folder / "mediamtx.yml"], folder / "mediamtx.log") as process:
-        wait_until(lambda: listens(port), 10)
-        yield Server(port, process)
+        wait_until(lambda: listens(port, host), 10)
+        yield Server(host, port, process)
 
 
-def listens(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+def listens(port, host="127.0.0.1"):
+    with suppress(OSError), socket.create_connection((host, port)):
         return True
     return False

@@ -1,0 +1,39 @@
+# One machine. From this folder:
+#   echo "REDIS_PASSWORD=$(openssl rand -hex 24)" > .env && mkdir -p media
+#   docker compose up --detach
+#   docker compose exec tinywatch tinywatch status
+name: tinywatch
+
+services:
+  redis:
+    image: redis:7.2
+    command:
+      - redis-server
+      - --requirepass
+      - ${REDIS_PASSWORD:?put REDIS_PASSWORD in .env}
+      - --appendonly
+      - "yes"
+      - --maxmemory-policy
+      - noeviction
+    ports: ["127.0.0.1:6379:6379"]
+    volumes: ["redis:/data"]
+    restart: unless-stopped
+
+  tinywatch:
+    image: tinywatch:cpu
+    build: {context: .., dockerfile: deploy/Dockerfile, target: cpu}
+    command: [serve, --wait]
+    environment:
+      TINYWATCH_REDIS: redis://:${REDIS_PASSWORD}@redis:6379
+    volumes: ["./media:/media:ro"]
+    shm_size: 4gb  # frames on their way to the detectors: at most 64 MB for each core
+    init: true
+    depends_on: [redis]
+    healthcheck:
+      test: [CMD, tinywatch, status, --summary]
+      start_period: 60s
+    stop_grace_period: 40s
+    restart: unless-stopped
+
+volumes:
+  redis:

@@ -1,0 +1,88 @@
+# Needs KubeRay 1.6 and Kubernetes 1.29, or later. Put your registry before the images' names.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata: {name: tinywatch}
+spec:
+  rayVersion: "2.61.0"
+  authOptions: {mode: token, secretName: tinywatch}
+  enableInTreeAutoscaling: true
+  autoscalerOptions: {version: v2, idleTimeoutSeconds: 120}
+
+  headGroupSpec:
+    rayStartParams: {num-cpus: "0", node-manager-port: "6390"}
+    template:
+      spec:
+        securityContext: &user {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
+        shareProcessNamespace: true
+        volumes: [{name: ray-logs, emptyDir: {}}]
+        containers:
+          - name: ray
+            image: tinywatch:cpu
+            resources:
+              limits: {cpu: "2", memory: 6Gi}
+            startupProbe: &starting {tcpSocket: {port: 6390}, periodSeconds: 2, failureThreshold: 90}
+            livenessProbe: &raylet {tcpSocket: {port: 6390}, periodSeconds: 5}
+            readinessProbe: {tcpSocket: {port: 6379}, periodSeconds: 5}
+            volumeMounts: &sockets [{name: ray-logs, mountPath: /tmp/ray}]
+        # A sidecar of this kind is restarted although Ray's pods never are.
+        initContainers:
+          - name: serve
+            image: tinywatch:cpu
+            restartPolicy: Always
+            args: [serve, --wait]
+            env:
+              - name: POD_IP
+                valueFrom: {fieldRef: {fieldPath: status.podIP}}
+              - {name: TINYWATCH_RAY, value: "$(POD_IP):6379"}
+              - {name: TINYWATCH_DEVICE, value: cuda}
+              - name: TINYWATCH_REDIS
+                valueFrom: {secretKeyRef: {name: tinywatch, key: redis_url}}
+              - {name: RAY_AUTH_MODE, value: token}
+              - name: RAY_AUTH_TOKEN
+                valueFrom: {secretKeyRef: {name: tinywatch, key: auth_token}}
+            resources:
+              requests: {cpu: "1", memory: 1Gi}
+            livenessProbe:
+              exec: {command: [tinywatch, status, --summary]}
+              initialDelaySeconds: 120
+              periodSeconds: 30
+              timeoutSeconds: 15
+              failureThreshold: 5
+            volumeMounts: *sockets
+
+  workerGroupSpecs:
+    - groupName: gpu
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 8
+      rayStartParams: {node-manager-port: "6390"}
+      template:
+        spec:
+          securityContext: *user
+          tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+          containers:
+            - name: ray
+              image: tinywatch:cuda
+              resources:
+                limits: {cpu: "8", memory: 16Gi, nvidia.com/gpu: "1"}
+              startupProbe: *starting
+              livenessProbe: *raylet
+              readinessProbe: *raylet
+
+    # For decoding, once the GPU nodes' cores are not enough.
+    - groupName: cpu
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 20
+      rayStartParams: {node-manager-port: "6390"}
+      template:
+        spec:
+          securityContext: *user
+          containers:
+            - name: ray
+              image: tinywatch:cpu
+              resources:
+                limits: {cpu: "8", memory: 8Gi}
+              startupProbe: *starting
+              livenessProbe: *raylet
+              readinessProbe: *raylet

@@ -1,0 +1,1 @@
+"""Running the wanted streams on whatever nodes there are: the policies, and their loops."""

@@ -1,0 +1,77 @@
+"""What the controller and its members tell each other, through Redis."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel
+
+from tinywatch.model.decoding import Query
+from tinywatch.pipeline.store import FORMAT_VERSION
+from tinywatch.pipeline.stream import StreamModel
+
+Role: TypeAlias = Literal["worker", "trial", "cpu", "cuda"]
+"""A stream worker, one for streams suspected of crashing theirs, or a detector's device."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """One that Ray takes for alive."""
+
+    id: str
+    """New with each start of Ray."""
+    name: str
+    """Its IP address."""
+    cpus: int
+    gpus: int
+    free_cpus: float
+    free_gpus: float
+    draining: bool = False
+    rented: bool = False
+    """Whether Ray's autoscaler takes it back once it is idle."""
+
+
+class Post(BaseModel, frozen=True):
+    """A member's entry in the roster. One that finds its entry gone ends itself."""
+
+    version: int = FORMAT_VERSION
+    role: Role
+    node_id: str
+    node: str
+    cores: int = 1
+    gpus: float = 0.0
+
+
+class Pulse(BaseModel, frozen=True):
+    """A member's sign of life, twice a second."""
+
+    version: int = FORMAT_VERSION
+    beat: int = 0
+    engines: frozenset[str] = frozenset()
+    """A detector's device, or the engines that have answered a worker."""
+    trouble: str | None = None
+    costs: dict[str, float] = {}
+    """Of each stream that has been measured, in cores."""
+    cameras_detecting: float = 0.0
+    files_detecting: float = 0.0
+    """How many detectors they keep busy."""
+    unreadable: dict[str, str] = {}
+    """The files that its node cannot read, each with the cause."""
+
+
+class Order(BaseModel, frozen=True):
+    """All that a worker needs to run one stream."""
+
+    version: int = FORMAT_VERSION
+    job: str
+    source: str
+    model: StreamModel
+    query: Query
+    fps: float | None
+
+
+class Brief(BaseModel, frozen=True):
+    """What holds for all of a worker's streams."""
+
+    version: int = FORMAT_VERSION
+    team: dict[str, bool] = {}
+    hold_files: bool = False

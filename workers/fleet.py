@@ -1,0 +1,133 @@
+"""A service's members on Ray: named, detached actors, which outlive the controller."""
+
+import math
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.autoscaler.sdk import request_resources
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
+from ray.core.generated.autoscaler_pb2 import NodeStatus  # type: ignore[attr-defined]
+from ray.exceptions import ActorUnavailableError, RayError
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+from tinywatch.model.errors import TinywatchError
+from tinywatch.pipeline.cluster.records import Node, Post
+from tinywatch.workers.actors import NAMESPACE, DetectorActor, StreamWorkerActor
+from tinywatch.workers.cluster import explain, usable_cpus
+
+NODES_KEPT_S = 1.0
+ANSWER_S = 0.02
+
+
+class RayFleet:
+    def __init__(self, redis_url: str, *, this_machine_only: bool) -> None:
+        self._redis_url = redis_url
+        self._gcs = internal_kv_get_gcs_client()  # type: ignore[no-untyped-call]
+        self.id: str = self._gcs.cluster_id.hex()
+        self._here = ray.get_runtime_context().get_node_id()
+        self._this_machine_only = this_machine_only
+        self._detector: Any = ray.remote(DetectorActor)
+        self._worker: Any = ray.remote(StreamWorkerActor)
+        self._actors: dict[str, Any] = {}
+        self._questions: dict[str, Any] = {}
+        self._nodes: list[Node] = []
+        self._nodes_s = -math.inf
+        self._requested: Mapping[tuple[str, float], int] | None = None
+
+    def nodes(self) -> list[Node]:
+        if time.monotonic() - self._nodes_s >= NODES_KEPT_S:
+            try:
+                states = get_cluster_resource_state(self._gcs).node_states
+            except RayError:
+                raise TinywatchError("Ray's head is gone") from None
+            nodes = {one.node_id.hex(): one for one in states if one.status != NodeStatus.DEAD}
+            here = nodes.get(self._here)
+            self._nodes_s, self._nodes = (
+                time.monotonic(),
+                [
+                    self._node(node_id, one)
+                    for node_id, one in nodes.items()
+                    if not self._this_machine_only
+                    or (here and one.node_ip_address == here.node_ip_address)
+                ],
+            )
+        return self._nodes
+
+    def start(self, name: str, post: Post) -> None:
+        if post.role in ("cpu", "cuda"):
+            actor, arguments = self._detector, [post.role, name]
+        else:
+            actor, arguments = self._worker, [post.cores, (name, post)]  # type: ignore[list-item]
+        self._actors[name] = actor.options(
+            name=name,
+            namespace=NAMESPACE,
+            lifetime="detached",
+            # Stream workers reserve nothing: on a small machine, that would leave detectors none.
+            num_cpus=int(post.role == "cpu"),
+            num_gpus=post.gpus,
+            label_selector={"ray.io/node-id": post.node_id},
+            enable_task_events=False,
+        ).remote(self._redis_url, *arguments)
+        self._ask(name)  # only a call that waits for it learns why a start failed
+
+    def kill(self, name: str) -> None:
+        with suppress(ValueError):
+            ray.kill(self._actor(name))
+        self._actors.pop(name, None)
+        self._questions.pop(name, None)
+
+    def deaths(self, names: Collection[str]) -> dict[str, str]:
+        deaths, asked = {}, False
+        for name in names:
+            if name not in self._questions:
+                try:
+                    self._ask(name)
+                    asked = True
+                except ValueError:
+                    deaths[name] = "Ray does not know it"
+        by_call = {call: name for name, call in self._questions.items()}
+        if by_call:
+            answered, _ = ray.wait([*by_call], num_returns=len(by_call), timeout=ANSWER_S * asked)
+            for call in answered:
+                try:
+                    with suppress(ActorUnavailableError):
+                        ray.get(call)
+                    del self._questions[by_call[call]]
+                except RayError as error:
+                    deaths[by_call[call]] = str(explain(error))
+        return deaths
+
+    def request(self, resources: Mapping[tuple[str, float], int]) -> None:
+        if resources != self._requested:
+            wanted = resources.items()
+            request_resources(
+                bundles=[{unit: size} for (unit, size), n in wanted for _ in range(n)]
+            )
+            self._requested = resources
+
+    def _actor(self, name: str) -> Any:
+        """Raises ValueError if there is none."""
+        if name not in self._actors:
+            self._actors[name] = ray.get_actor(name, NAMESPACE)
+        return self._actors[name]
+
+    def _ask(self, name: str) -> None:
+        self._questions[name] = self._actor(name).__ray_ready__.remote()
+
+    def _node(self, node_id: str, state: Any) -> Node:
+        total, free = state.total_resources, state.available_resources
+        cpus = int(total.get("CPU", 0))
+        is_head = "node:__internal_head__" in total
+        return Node(
+            id=node_id,
+            name=state.node_ip_address,
+            cpus=usable_cpus(cpus) if node_id == self._here and is_head else cpus,
+            gpus=int(total.get("GPU", 0)),
+            free_cpus=free.get("CPU", 0),
+            free_gpus=free.get("GPU", 0),
+            draining=state.status == NodeStatus.DRAINING,
+            rented=bool(state.ray_node_type_name) and not is_head and node_id != self._here,
+        )
