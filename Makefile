@@ -8,7 +8,7 @@ unexport VIDEO MODEL
 export DEMO_VIDEO := $(value VIDEO)
 export DEMO_MODEL := $(value MODEL)
 
-.PHONY: demo install test lint bench bench-service accuracy gpu
+.PHONY: demo install test lint bench bench-service bench-cluster accuracy gpu
 
 demo: install
 	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
@@ -22,7 +22,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 test: install
 	$(BIN)/python -m tests.programs
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 
 # mypy, import-linter and editors cannot follow the mapping of folders in pyproject.toml.
 build/links/tinywatch:
@@ -43,6 +43,9 @@ bench-service: install
 	@$(BIN)/python -m benchmarks.cameras "$$DEMO_VIDEO" "$$DEMO_MODEL"
 	@$(BIN)/python -m benchmarks.leaks "$$DEMO_VIDEO" "$$DEMO_MODEL"
 	@$(BIN)/python -m benchmarks.client "$$DEMO_MODEL"
+
+bench-cluster: install
+	@$(BIN)/python -m benchmarks.cluster
 
 accuracy: install
 	$(BIN)/python -m benchmarks.accuracy "$(SCENE)"

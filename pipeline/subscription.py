@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, Literal, TypeAlias
 
 from tinywatch.pipeline import keys
@@ -9,9 +10,11 @@ from tinywatch.pipeline.events import GAP, REMOVED, DetectionsEvent, Event, Stre
 from tinywatch.pipeline.store import redis_errors
 
 Start: TypeAlias = Literal["now", "beginning"]
+_Timed: TypeAlias = tuple[int, str, bytes, bytes | StreamEvent]
 
 READ_COUNT = 256
 READ_ALL_COUNT = 8192  # over all streams, which bounds the memory of catching up
+PARSED_AT_ONCE = 128  # with thousands, the garbage collector costs more than the parsing
 BEGINNING = b"0-0"
 ALL = "*"
 
@@ -38,6 +41,9 @@ class Subscription:
         newest = redis.xrevrange(keys.EVENTS, count=1) if start == "now" else []
         self._changes_id = newest[0][0] if newest else redis.get(keys.EVENTS_TRIMMED) or BEGINNING
         self._forgotten_ends: dict[str, tuple[int, StreamEvent]] = {}
+        self._unparsed: list[_Timed] = []
+        """The next one last."""
+        self._parsed: list[Event] = []
         if detections:
             self._place_cursors(list(stream_names(redis) if names is None else names), start)
 
@@ -54,37 +60,18 @@ class Subscription:
     @redis_errors()
     def read(self, timeout_s: float) -> list[Event]:
         """The next events, with a `gap` where some are missing. Empty after the timeout."""
-        count = max(1, min(READ_COUNT, READ_ALL_COUNT // (len(self._cursors) + 1)))
-        positions = {keys.detections(name): at.entry_id for name, at in self._cursors.items()}
-        batches = read_new(
-            self._redis, positions | {keys.EVENTS: self._changes_id}, count, timeout_s
-        )
-        changes = [
-            (entry_id, StreamEvent.model_validate_json(fields[b"json"]))
-            for entry_id, fields in batches.pop(keys.EVENTS, [])
-        ]
-        if self._found_new_streams([change for _, change in changes]):
-            return []
-
-        timed: list[tuple[int, Event]] = []
-        trimmed = changes and self._redis.get(keys.EVENTS_TRIMMED)
-        if trimmed and in_order(self._changes_id) < in_order(trimmed) < in_order(changes[0][0]):
-            self._changes_id = trimmed
-            timed.append((0, changes_gap()))
-        unread_from_ms = {}
-        for key, entries in batches.items():
-            stream = keys.stream_of(key)
-            timed += self._check_order(stream, entries)
-            if len(entries) == count:
-                unread_from_ms[stream] = milliseconds(entries[-1][0])
-        for entry_id, change in changes:
-            moment_ms = milliseconds(entry_id)
-            if moment_ms >= unread_from_ms.get(change.stream, moment_ms + 1):
-                break
-            self._changes_id = entry_id
-            if self._names is None or change.stream in self._names:
-                timed.append((moment_ms, change))
-        return [event for _, event in sorted(timed, key=lambda pair: pair[0])] + self._due_ends()
+        if not self._unparsed:
+            self._line_up(*self._fetch(timeout_s))
+        while self._unparsed and len(self._parsed) < PARSED_AT_ONCE:
+            _, stream, entry_id, item = self._unparsed[-1]
+            if isinstance(item, StreamEvent):
+                self._parsed.append(item)
+            elif cursor := self._cursors.get(stream):
+                self._parsed += self._check_order(cursor, DetectionsEvent.model_validate_json(item))
+                cursor.entry_id = entry_id
+            self._unparsed.pop()
+        events, self._parsed = self._parsed, []
+        return events + self._due_ends()
 
     @redis_errors()
     def trim(self) -> None:
@@ -93,6 +80,55 @@ class Subscription:
             for stream, cursor in self._cursors.items():
                 pipe.xtrim(keys.detections(stream), minid=after(cursor.entry_id), approximate=False)
             pipe.execute()
+
+    def _fetch(self, timeout_s: float) -> tuple[dict[str, list[Any]], set[str]]:
+        """Each key's next entries, and the keys that may have more.
+
+        Redis takes one count for all keys. With many streams it is small, so the changes of state
+        and the few streams that are busy get reads of their own.
+        """
+        redis, count, earlier = self._redis, _share(len(self._cursors) + 1), []
+        if count < READ_COUNT:  # before the detections, which they must not overtake
+            earlier = redis.xrange(keys.EVENTS, after(self._changes_id), count=READ_ALL_COUNT)
+        positions = {keys.detections(name): at.entry_id for name, at in self._cursors.items()}
+        positions[keys.EVENTS] = earlier[-1][0] if earlier else self._changes_id
+        batches = read_new(redis, positions, count, 0 if earlier else timeout_s)
+        full = {key for key in batches if len(batches[key]) == count and key != keys.EVENTS}
+        while full and _share(len(full)) >= 2 * count:
+            count = _share(len(full))
+            more = read_new(redis, {key: batches[key][-1][0] for key in full}, count, 0)
+            for key, entries in more.items():
+                batches[key] += entries
+            full = {key for key, entries in more.items() if len(entries) == count}
+        batches[keys.EVENTS] = earlier + batches.get(keys.EVENTS, [])
+        return batches, full
+
+    def _line_up(self, batches: dict[str, list[Any]], unfinished: set[str]) -> None:
+        changes = [
+            (entry_id, StreamEvent.model_validate_json(fields[b"json"]))
+            for entry_id, fields in batches.pop(keys.EVENTS)
+        ]
+        if self._found_new_streams([change for _, change in changes]):
+            return
+        timed: list[_Timed] = []
+        trimmed = changes and self._redis.get(keys.EVENTS_TRIMMED)
+        if trimmed and in_order(self._changes_id) < in_order(trimmed) < in_order(changes[0][0]):
+            self._changes_id = trimmed
+            timed.append((0, ALL, b"", changes_gap()))
+        unread_from_ms = {}
+        for key, entries in batches.items():
+            stream = keys.stream_of(key)
+            timed += [(milliseconds(one), stream, one, fields[b"json"]) for one, fields in entries]
+            if key in unfinished:
+                unread_from_ms[stream] = timed[-1][0]
+        for entry_id, change in changes:
+            moment_ms = milliseconds(entry_id)
+            if moment_ms >= unread_from_ms.get(change.stream, moment_ms + 1):
+                break
+            self._changes_id = entry_id
+            if self._names is None or change.stream in self._names:
+                timed.append((moment_ms, change.stream, entry_id, change))
+        self._unparsed = sorted(timed, key=itemgetter(0))[::-1]
 
     def _place_cursors(self, names: list[str], start: Start) -> None:
         with self._redis.pipeline(transaction=False) as pipe:
@@ -113,7 +149,7 @@ class Subscription:
 
     def _due_ends(self) -> list[StreamEvent]:
         """A file's detections outlast its changes of state, but its reader still gets the end."""
-        ends, cursors = self._forgotten_ends, self._cursors
+        ends, cursors = {} if self._unparsed else self._forgotten_ends, self._cursors
         due = [name for name in ends if name in cursors and cursors[name].next_seq >= ends[name][0]]
         return [ends.pop(name)[1] for name in due]
 
@@ -128,25 +164,23 @@ class Subscription:
         self._cursors = {name: before.get(name) or _Cursor(BEGINNING, 0) for name in names}
         return self._cursors.keys() != before.keys()
 
-    def _check_order(self, stream: str, entries: list[Any]) -> list[tuple[int, Event]]:
-        cursor = self._cursors[stream]
-        timed: list[tuple[int, Event]] = []
-        for entry_id, fields in entries:
-            event = DetectionsEvent.model_validate_json(fields[b"json"])
-            if event.seq >= cursor.skip_below:
-                if event.seq != cursor.next_seq and self._is_reborn(stream, cursor):
-                    cursor.next_seq = 0
-                if event.seq != cursor.next_seq:
-                    timed.append((milliseconds(entry_id), gap(stream, cursor.next_seq, event.seq)))
-                timed.append((milliseconds(entry_id), event))
-                cursor.next_seq = event.seq + 1
-            cursor.entry_id = entry_id
-        return timed
+    def _check_order(self, cursor: _Cursor, event: DetectionsEvent) -> list[Event]:
+        if event.seq < cursor.skip_below:
+            return []
+        expected = cursor.next_seq
+        if event.seq != expected and self._is_reborn(event.stream, cursor):
+            expected = 0
+        cursor.next_seq = event.seq + 1
+        return [event] if event.seq == expected else [gap(event.stream, expected, event.seq), event]
 
     def _is_reborn(self, stream: str, cursor: _Cursor) -> bool:
         """Whether the stream was removed and added again since the cursor's event."""
         added_ms = self._redis.hget(keys.state(stream), "added_ms")
         return cursor.entry_id != BEGINNING and int(added_ms or 0) >= milliseconds(cursor.entry_id)
+
+
+def _share(streams: int) -> int:
+    return max(1, min(READ_COUNT, READ_ALL_COUNT // streams))
 
 
 def stream_names(redis: Any) -> set[str]:

@@ -9,6 +9,16 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+MOSTLY_WAITING = {"test_cluster", "test_feed", "test_restarts", "test_service"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Two lanes run side by side: one waits for cameras, and the other computes."""
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        lane = "waiting" if item.path.stem in MOSTLY_WAITING else "computing"
+        item.add_marker(pytest.mark.xdist_group(lane))
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):

@@ -73,10 +73,11 @@ class Service:
         return [root, *root.children(recursive=True)]
 
     def named(self, part):
+        """By their program, or by a module that their Python is told to import."""
         found = []
         for member in self.family():
             with suppress(psutil.Error):
-                found += [member] * (part in member.cmdline()[0] if member.cmdline() else False)
+                found += [member] * (part in " ".join(member.cmdline()[: 4 if "." in part else 1]))
         return found
 
 

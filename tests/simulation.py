@@ -50,6 +50,7 @@ class Simulation:
     def __init__(self, seed=0, *, device="auto"):
         self.random = random.Random(seed)
         self.device = device
+        self.gpus_work = True
         self.now_s = 0.0
         self.scale = Scale()
         self.goals, self.costs, self.detecting = {}, {}, {}
@@ -130,7 +131,7 @@ class Simulation:
     def autoscale(self, cpus, gpus=0, idle_s=60):
         """As Ray's autoscaler does, with one kind of node."""
         wanted = Counter()
-        for (unit, amount), number in self.plan.request(self.scale).items():
+        for (unit, amount), number in self.plan.request.items():
             wanted[unit] += amount * number
 
         def suffice(hosts):
@@ -178,7 +179,7 @@ class Simulation:
         return Node(host.id, host.name, host.cpus, host.gpus, *free, host.draining, host.rented)
 
     def _work(self, name, process):
-        if name not in self.roster:
+        if name not in self.roster or (process.post.gpus and not self.gpus_work):
             process.dead = True
             return
         node, readable = process.post.node, self.readable

@@ -121,24 +121,41 @@ def test_the_compose_files_commands_serve_a_file(tmp_path, toy_file):
 def start_autoscaled_head(machine, env):
     """As KubeRay would, but with Ray's provider that starts nodes as processes, of one core."""
     first = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
-    kinds = {"head": {"resources": {"CPU": 0}, "max_workers": 0, "node_config": {}}}
+    kinds = {"ray.head.default": {"resources": {"CPU": 0}, "max_workers": 0, "node_config": {}}}
     for group in CLUSTER["spec"]["workerGroupSpecs"]:
         limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
         resources = {"CPU": 1, "GPU": int(limits.get("nvidia.com/gpu", 0))}
         sizes = {"min_workers": group["minReplicas"], "max_workers": group["maxReplicas"]}
         kinds[group["groupName"]] = {"resources": resources, "node_config": {}, **sizes}
-    provider = {"type": "fake_multinode", "head_node_id": first, "launch_multiple": True}
+    module = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    provider = {
+        "type": "external",
+        "module": module,
+        "head_node_id": first,
+        "launch_multiple": True,
+    }
     provider |= dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters"], True)
     config = {
         "cluster_name": "test",
         "provider": provider | {"disable_launch_config_check": True},
         "available_node_types": kinds,
-        "head_node_type": "head",
+        "head_node_type": "ray.head.default",
         "max_workers": 4,
         "idle_timeout_minutes": 0.1,
         "upscaling_speed": 100,
         "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
     }
+    steps = (
+        "initialization",
+        "setup",
+        "head_setup",
+        "worker_setup",
+        "head_start_ray",
+        "worker_start_ray",
+    )
+    config |= {f"{step}_commands": [] for step in steps}
     home = machine.folder / "lib/tinywatch"
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     (home / "autoscaling.json").write_text(json.dumps(config))
@@ -168,14 +185,17 @@ def test_the_sidecars_command_has_rays_autoscaler_bring_nodes_and_take_them_back
         )
         wait_until(lambda: "cannot join Ray" in machine.said("serve.log"))
         start_autoscaled_head(machine, env)
-        wait_until(lambda: client.status().detectors_ready == 3, 120)
+        wait_until(
+            lambda: client.status().detectors_ready == 3,
+            60,
+        )
         client.scale(min=1, max=1)
         wait_until(lambda: client.status().detectors_ready == 1)
         for name in "abc":
             client.add_stream(name, camera, model="toy")
             got.next_detections(name)
         assert machine.run(sidecar["livenessProbe"]["exec"]["command"], env).returncode == 0
-        wait_until(lambda: [one.cpus for one in client.status().nodes if one.cpus] == [1], 120)
+        wait_until(lambda: [one.cpus for one in client.status().nodes if one.cpus] == [1], 70)
         for name in "abc":
             assert_none_missed(got.next_detections(name, 5))
             assert [one.seq for one in got.detections[name]] == [*range(len(got.detections[name]))]

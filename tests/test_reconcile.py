@@ -159,15 +159,34 @@ def test_by_default_each_gpu_has_a_detector_and_shares_change_without_a_gap():
     assert not simulation.moves
 
 
+def test_while_gpus_fail_cpus_do_the_work_and_the_gpus_are_tried_again():
+    simulation = Simulation()
+    simulation.scale, simulation.gpus_work = Scale(min=2, max=2), False
+    for _ in range(20):
+        simulation.add_host(4, gpus=1)
+    simulation.add_stream()
+    simulation.run(8)
+    for _ in range(400):
+        simulation.step()
+        assert not simulation.orphans()
+    assert "a GPU detector fails on node0 and 19 more: it died" in waiting(simulation)
+    simulation.gpus_work = True
+    simulation.run(320)
+    assert [one.post.role for one in simulation.detectors()] == ["cuda"] * 2
+
+
 def test_what_the_cluster_cannot_meet_waits_with_the_reason_while_the_rest_runs():
     simulation = running(4, streams=3, device="cuda")
     assert waiting(simulation) == ["1 of 1 detectors: no node has a GPU"]
-    assert simulation.plan.request(simulation.scale) == {("GPU", 1.0): 1, ("CPU", 1.0): 1}
+    assert simulation.plan.request == {("GPU", 1.0): 1}
     simulation.scale = Scale(min=3, max=3)
     simulation.add_host(4, gpus=2)
     simulation.run(6)
     assert waiting(simulation) == ["1 of 3 detectors: no node has a free GPU"]
-    assert simulation.plan.request(simulation.scale)["GPU", 1.0] == 3
+    assert simulation.plan.request == {("GPU", 1.0): 3}
+    simulation.scale = Scale()
+    simulation.run(1)
+    assert simulation.plan.request == {}
     assert not simulation.orphans()
 
 

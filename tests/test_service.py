@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from tests.churn import add_and_remove, holdings, reconnect
@@ -17,6 +18,7 @@ from tests.rig import proxy
 from tests.rig.clip import encode
 from tests.rig.http import http_camera
 from tests.service import Service, assert_none_missed, recording
+from tests.test_processes import assert_gone
 from tests.toy import rectangles
 from tinywatch.model.boxes import iou
 from tinywatch.model.layout import Size
@@ -268,7 +270,43 @@ def test_cameras_come_back_when_their_worker_dies_or_hangs(how, service, client,
     struck_s = time.time()
     service.named("ray::StreamWorkerActor")[0].send_signal(how)
     got.next_change("gate", "stream.online", struck_s, 60)
+    assert how == signal.SIGSTOP or time.time() - struck_s < 5
     got.next_detections("gate", 2)
+    assert [one.seq for one in got.detections["gate"]] == [*range(len(got.detections["gate"]))]
+
+
+def test_a_stream_that_crashes_its_worker_is_set_aside(service, client, got, rtsp, camera):
+    """No video is known to crash FFmpeg, so whichever worker connects to this one is crashed."""
+    neighbours = ["gate", "yard"]
+    with proxy.faulty_proxy(rtsp.port) as way:
+        for name in neighbours:
+            client.add_stream(name, rtsp.url("scene"), model="toy")
+        client.add_stream("poison", rtsp.url("scene", way.port), model="toy")
+
+        def strike():
+            for worker in service.named("ray::StreamWorkerActor"):
+                with suppress(psutil.Error):
+                    if any(one.raddr[1:] == (way.port,) for one in worker.net_connections()):
+                        worker.kill()
+            return client.stream("poison").state == "failed"
+
+        wait_until(strike, 90)
+    assert client.stream("poison").cause.startswith("set aside, as it crashed")
+    for name in neighbours:
+        got.next_detections(name, 3)
+        assert [one.seq for one in got.detections[name]] == [*range(len(got.detections[name]))]
+        assert [one.type for one in got.changes[name]].count("stream.online") <= 3
+    assert "2 streams run apart" in service.run("status").stdout
+
+
+def test_a_controller_that_is_killed_is_started_again(service, client, got, rtsp, camera):
+    client.add_stream("gate", rtsp.url("scene"), model="toy")
+    got.next_detections("gate")
+    struck_s, (controller,) = time.time(), service.named("workers.control")
+    family = controller.children(recursive=True)
+    controller.kill()
+    assert_gone(family)
+    got.next_change("gate", "stream.online", struck_s)
     assert [one.seq for one in got.detections["gate"]] == [*range(len(got.detections["gate"]))]
 
 

@@ -13,6 +13,7 @@ from tests.servers import commit, publish
 from tinywatch.model.errors import UsageError
 from tinywatch.pipeline import AsyncClient, Client, GapError, StreamEvent, group, store
 from tinywatch.pipeline.service.budget import trim_handled
+from tinywatch.pipeline.subscription import Subscription
 
 alone_or_in_a_group = pytest.mark.parametrize("name", [None, "alerts"])
 
@@ -231,3 +232,17 @@ def test_asyncio_loses_nothing_to_a_cancelled_wait(redis_url, name):
 def test_a_wrong_type_gets_the_nearest(redis_url):
     with pytest.raises(UsageError, match=r"there is stream\.offline"):
         Client(redis_url).subscribe(types=["stream.ofline"])
+
+
+def test_among_thousands_of_streams_changes_and_a_busy_stream_are_not_held_up(redis_url):
+    ours = store.Store(redis_url)
+    for name in map(str, range(3000)):
+        publish(ours, name, 1, StreamEvent(type="stream.offline", stream=name))
+    publish(ours, "busy", 500, StreamEvent(type="stream.finished", stream="busy"))
+    subscription = Subscription(ours.redis, None, "beginning")
+    before = ours.redis.info("commandstats").get("cmdstat_xread", {"calls": 0})["calls"]
+    events = [event for batch in iter(lambda: subscription.read(0), []) for event in batch]
+    assert len(events) == 2 * 3000 + 501
+    assert ours.redis.info("commandstats")["cmdstat_xread"]["calls"] - before < 10
+    seen = [getattr(one, "seq", one.type) for one in events if one.stream == "busy"]
+    assert seen == [*range(500), "stream.finished"]

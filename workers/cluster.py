@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import signal
 import site
@@ -139,6 +140,8 @@ def explain(error: BaseException) -> TinywatchError:
     if isinstance(cause, TinywatchError):
         return TinywatchError(cause.args[0])
     lines = str(cause).strip().splitlines() or [""]
+    if ours := re.match(r"tinywatch\.[\w.]+Error: (.*)", lines[-1]):  # from an actor's constructor
+        return TinywatchError(ours[1])
     return TinywatchError(f"Ray reports {type(cause).__name__}: {lines[-1].strip()}")
 
 

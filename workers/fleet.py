@@ -8,18 +8,19 @@ from typing import Any
 
 import ray
 from ray.autoscaler.sdk import request_resources
-from ray.autoscaler.v2.sdk import get_cluster_resource_state
-from ray.core.generated.autoscaler_pb2 import NodeStatus  # type: ignore[attr-defined]
+from ray.core.generated import autoscaler_pb2
 from ray.exceptions import ActorUnavailableError, RayError
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 from tinywatch.model.errors import TinywatchError
-from tinywatch.pipeline.cluster.records import Node, Post
+from tinywatch.pipeline.cluster.records import Bundle, Node, Post
 from tinywatch.workers.actors import NAMESPACE, DetectorActor, StreamWorkerActor
 from tinywatch.workers.cluster import explain, usable_cpus
 
 NODES_KEPT_S = 1.0
 ANSWER_S = 0.02
+HEAD_TIMEOUT_S = 10
+WIRE: Any = autoscaler_pb2
 
 
 class RayFleet:
@@ -35,15 +36,18 @@ class RayFleet:
         self._questions: dict[str, Any] = {}
         self._nodes: list[Node] = []
         self._nodes_s = -math.inf
-        self._requested: Mapping[tuple[str, float], int] | None = None
+        self._requested: Mapping[Bundle, int] | None = None
 
     def nodes(self) -> list[Node]:
         if time.monotonic() - self._nodes_s >= NODES_KEPT_S:
             try:
-                states = get_cluster_resource_state(self._gcs).node_states
+                reply = self._gcs.get_cluster_resource_state(timeout_s=HEAD_TIMEOUT_S)
             except RayError:
                 raise TinywatchError("Ray's head is gone") from None
-            nodes = {one.node_id.hex(): one for one in states if one.status != NodeStatus.DEAD}
+            states = WIRE.GetClusterResourceStateReply.FromString(
+                reply
+            ).cluster_resource_state.node_states
+            nodes = {one.node_id.hex(): one for one in states if one.status != WIRE.NodeStatus.DEAD}
             here = nodes.get(self._here)
             self._nodes_s, self._nodes = (
                 time.monotonic(),
@@ -100,7 +104,7 @@ class RayFleet:
                     deaths[by_call[call]] = str(explain(error))
         return deaths
 
-    def request(self, resources: Mapping[tuple[str, float], int]) -> None:
+    def request(self, resources: Mapping[Bundle, int]) -> None:
         if resources != self._requested:
             wanted = resources.items()
             request_resources(
@@ -128,6 +132,6 @@ class RayFleet:
             gpus=int(total.get("GPU", 0)),
             free_cpus=free.get("CPU", 0),
             free_gpus=free.get("GPU", 0),
-            draining=state.status == NodeStatus.DRAINING,
+            draining=state.status == WIRE.NodeStatus.DRAINING,
             rented=bool(state.ray_node_type_name) and not is_head and node_id != self._here,
         )

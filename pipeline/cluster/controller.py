@@ -11,7 +11,7 @@ from tinywatch.pipeline import keys
 from tinywatch.pipeline.cluster.agent import NO_ROOM, REPORT_KEPT_S
 from tinywatch.pipeline.cluster.board import Board, LeaseLostError
 from tinywatch.pipeline.cluster.reconcile import Changes, Reconciler, World
-from tinywatch.pipeline.cluster.records import Node, Post
+from tinywatch.pipeline.cluster.records import Bundle, Node, Post
 from tinywatch.pipeline.cluster.report import ROLES, describe
 from tinywatch.pipeline.cluster.wishes import Wishes
 from tinywatch.pipeline.events import FAILED, OFFLINE, StreamEvent
@@ -42,7 +42,7 @@ class Fleet(Protocol):
     def deaths(self, names: Collection[str]) -> dict[str, str]:
         """Those of them that are known to be dead, each with the cause. It waits for no answer."""
 
-    def request(self, resources: Mapping[tuple[str, float], int]) -> None: ...
+    def request(self, resources: Mapping[Bundle, int]) -> None: ...
 
 
 class Controller:
@@ -134,7 +134,7 @@ class Controller:
         now_s = time.monotonic()
         self._step_due_s = max(self._step_due_s, now_s + RESTS * (now_s - started_s))
         self._carry_out(changes)
-        self._fleet.request(plan.request(scale))
+        self._fleet.request(plan.request)
         self._log_streams()
         if surveying or changes.teams or changes.hired or changes.dismissed:
             self._report(plan, world)

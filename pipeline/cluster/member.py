@@ -25,6 +25,15 @@ def ring(name: str) -> list[Command]:
     return [("DEL", keys.bell(name)), ("RPUSH", keys.bell(name), 1)]
 
 
+def beat(store: Store, name: str, pulse: Pulse | None, number: int) -> bool:
+    """Returns whether it is still on the roster."""
+    text = pulse and pulse.model_copy(update={"beat": number}).model_dump_json()
+    return (
+        store.guarded([on_roster(name)], [("HSET", keys.PULSES, name, text)] if text else [])
+        is not None
+    )
+
+
 def keep_beating(store: Store, name: str, feel: Callable[[bool], Pulse | None]) -> None:
     """Returns once it is off the roster. `feel` is told whether the controller has rung.
 
@@ -32,14 +41,12 @@ def keep_beating(store: Store, name: str, feel: Callable[[bool], Pulse | None]) 
     """
     pulse: Pulse | None = Pulse()
     rung = True
-    for beat in count():
+    for number in count():
         try:
-            text = pulse and pulse.model_copy(update={"beat": beat}).model_dump_json()
-            beating = [("HSET", keys.PULSES, name, text)] if text else []
-            if store.guarded([on_roster(name)], beating) is None:
+            if not beat(store, name, pulse, number):
                 return
             with redis_errors():
-                rung = not beat or bool(store.redis.blpop(keys.bell(name), BEAT_S))
+                rung = not number or bool(store.redis.blpop(keys.bell(name), BEAT_S))
         except StoreError:
             time.sleep(BEAT_S)
         with suppress(StoreError):

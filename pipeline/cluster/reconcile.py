@@ -2,19 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tinywatch.pipeline.cluster.places import Goal, Places
-from tinywatch.pipeline.cluster.records import Node, Post, Pulse
+from tinywatch.pipeline.cluster.records import Bundle, Node, Post, Pulse
 from tinywatch.pipeline.cluster.roster import Loss, Member, Roster
-from tinywatch.pipeline.cluster.scaling import Demand, Detectors
+from tinywatch.pipeline.cluster.scaling import CORE, Demand, Detectors
 from tinywatch.pipeline.cluster.staffing import Staffing
 from tinywatch.pipeline.cluster.teams import deal
 from tinywatch.pipeline.cluster.whereabouts import Whereabouts
 from tinywatch.pipeline.dispatch import Team
 from tinywatch.pipeline.placement import ROOMY
 from tinywatch.pipeline.service.scale import Scale
+
+LACKING_S = 3.0  # what Ray calls free lags behind
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class Reconciler:
         self.teams = dict(stored.teams)
         self.detecting = 0.0
         """How many detectors the streams keep busy, or would if they dropped nothing."""
-        self.decoding_cores = 0.0
+        self.request: dict[Bundle, int] = {}
+        """The size that Ray's autoscaler is to give the cluster."""
+        self._lacking_since_s: float | None = None
         self._detectors = Detectors(self.roster, device)
         self._dealt: tuple[dict[str, str], dict[str, str]] | None = None
 
@@ -71,7 +75,6 @@ class Reconciler:
         losses = roster.observe(now_s, world.nodes, world.pulses, world.deaths)
         self.files.observe(now_s, world.nodes.values(), (goal.job for goal in goals.values()))
         places.observe(now_s, goals, world.nodes, losses)
-        self.decoding_cores = places.load_cores(goals)
         pulses = [member.pulse for member in roster.members.values() if member.pulse]
         for_cameras = sum(pulse.cameras_detecting for pulse in pulses)
         self.detecting = for_cameras + sum(pulse.files_detecting for pulse in pulses)
@@ -87,21 +90,27 @@ class Reconciler:
 
         needed = {one.post.node_id for one in detectors}
         needed |= {berth.node for berth in places.berths.values() if berth.files}
-        load_cores = self.decoding_cores + sum(detecting_cores.values())
+        load_cores = places.load_cores(goals) + sum(detecting_cores.values())
         self.staffing.step(now_s, nodes, needed, load_cores)
+        self._ask_for_nodes(now_s, world.nodes.values(), load_cores)
         working = {one.id: one for one in nodes if one.cpus and one.id not in self.staffing.resting}
         places.settle(now_s, goals, working, detecting_cores, may_start=bool(serving))
         return self._changes(losses, self._deal(serving))
 
-    def request(self, scale: Scale) -> dict[tuple[str, float], int]:
-        """What Ray's autoscaler is to provide in all: how many of each resource and amount."""
-        shape = self.demand.shape
-        # By default detectors take what there is, which is no reason to keep it.
-        wanted = Counter(
-            {(shape.unit, shape.amount): 1 if scale.max is None else self.demand.wanted}
-        )
-        wanted["CPU", 1.0] += math.ceil(self.decoding_cores / ROOMY)
-        return dict(+wanted)
+    def _ask_for_nodes(self, now_s: float, nodes: Collection[Node], load_cores: float) -> None:
+        """Only while some lack: Ray would keep an idle node for a request that a busy one meets."""
+        shape, _, unplaced = self.demand
+        if any(role == shape.role for _, role in self.roster.setbacks):
+            unplaced = 0  # more nodes would fail in the same way
+        cores = math.ceil(load_cores / ROOMY) - sum(one.cpus for one in nodes if not one.draining)
+        wanted: Counter[Bundle] = Counter()
+        for one, lacking in (shape, unplaced), (CORE, cores):
+            if lacking > 0:
+                wanted |= Counter({(one.unit, one.amount): sum(map(one.fitting, nodes)) + lacking})
+        if not wanted or self._lacking_since_s is None:
+            self._lacking_since_s = now_s if wanted else None
+        lasting = self._lacking_since_s is not None and now_s - self._lacking_since_s >= LACKING_S
+        self.request = dict(wanted) if lasting else {}
 
     def _deal(self, serving: list[Member]) -> dict[str, Team]:
         members = self.roster.members.values()

@@ -11,6 +11,8 @@ from tinywatch.pipeline.stream import StreamModel
 
 Role: TypeAlias = Literal["worker", "trial", "cpu", "cuda"]
 """A stream worker, one for streams suspected of crashing theirs, or a detector's device."""
+Bundle: TypeAlias = tuple[str, float]
+"""One of Ray's resources, and how much of it."""
 
 
 @dataclass(frozen=True)

@@ -87,5 +87,5 @@ def _waiting(plan: Reconciler, world: World) -> list[str]:
         more = f" and {len(names) - 1} more" * (len(names) > 1)
         lines.append(f"a {ROLES[role]} fails on {min(names)}{more}: {cause}")
     if not any(node.cpus and not node.draining for node in world.nodes.values()):
-        lines.append("streams: there is no node with a CPU that is not drained")
+        lines.append("streams: no node with a CPU takes work")
     return lines

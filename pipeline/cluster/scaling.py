@@ -63,6 +63,9 @@ class Shape(NamedTuple):
         return node.gpus * int(1 / self.gpus + 1e-9) if self.gpus else node.cpus
 
 
+CORE = Shape("cpu", 0.0)
+
+
 class Demand(NamedTuple):
     shape: Shape
     wanted: int
@@ -112,10 +115,13 @@ class Detectors:
         if self._device != "cpu":
             shape = Shape("cuda", scale.gpu_share)
             room = self._room(now_s, shape, nodes, members)
-            if self._device == "cuda" or room or any(one.post.gpus for one in members):
+            # Once a GPU has failed, the next is tried only while CPUs do the work.
+            has_failed = any(role == "cuda" for _, role in self._roster.setbacks)
+            may_try = not has_failed or (bool(members) and all(one.pulse for one in members))
+            has_gpus = any(one.post.gpus for one in members)
+            if self._device == "cuda" or has_gpus or (room and may_try):
                 return shape, room
-        shape = Shape("cpu", 0.0)
-        return shape, self._room(now_s, shape, nodes, members)
+        return CORE, self._room(now_s, CORE, nodes, members)
 
     def _room(
         self, now_s: float, shape: Shape, nodes: Sequence[Node], members: Sequence[Member]

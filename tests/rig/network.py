@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
@@ -70,7 +71,9 @@ class Machine:
     def __enter__(self):
         for part in "media", "lib/tinywatch":
             (self.folder / part).mkdir(parents=True)
-        (self.folder / "hosts").write_text(f"127.0.0.1 localhost\n{HUB} redis\n")
+        (self.folder / "hosts").write_text(
+            f"127.0.0.1 localhost\n{HUB} redis\n{self.address} {socket.gethostname()}\n"
+        )
         binds = {"media": "/media", "lib": "/var/lib", "hosts": "/etc/hosts"}
         steps = [f"mount --bind {shlex.quote(str(self.folder / a))} {b}" for a, b in binds.items()]
         steps += [f"mount -t tmpfs none {one}" for one in ("/var/tmp", "/dev/shm", self._hidden)]
