@@ -45,7 +45,9 @@ bench-service: install
 	@$(BIN)/python -m benchmarks.client "$$DEMO_MODEL"
 
 bench-cluster: install
+	@$(BIN)/python -m tests.programs
 	@$(BIN)/python -m benchmarks.cluster
+	@$(BIN)/python -m benchmarks.sizing "$$DEMO_VIDEO" "$$DEMO_MODEL"
 
 accuracy: install
 	$(BIN)/python -m benchmarks.accuracy "$(SCENE)"

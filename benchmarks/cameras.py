@@ -68,10 +68,12 @@ class Round:
         )
 
 
-def pictures_at_360p(video, count):
+def pictures_at(height, video, count):
     with av.open(str(video)) as container:
         frames = islice(container.decode(video=0), count)
-        return [one.to_ndarray(width=640, height=360, format="rgb24") for one in frames]
+        return [
+            one.to_ndarray(width=height * 16 // 9, height=height, format="rgb24") for one in frames
+        ]
 
 
 def variant(model, number, folder):
@@ -161,7 +163,7 @@ def main():
     parser.add_argument("--own-weights", action="store_true", help="with --cameras")
     options = parser.parse_args()
     gc.disable()  # walking the recorded events would hold up the rig and the subscriber
-    pictures = pictures_at_360p(options.video, CLIP_FRAMES)
+    pictures = pictures_at(360, options.video, CLIP_FRAMES)
     clip = encode(pictures[: len(pictures) // CAMERA_FPS * CAMERA_FPS])
     del pictures
     rate = len(clip.content) * 8e-6 * CAMERA_FPS / clip.frames

@@ -17,7 +17,9 @@ FIRST_ANSWER_S = 30.0  # it may have to start, and load a model
 HUNG_AFTER_S = 5.0
 RESEND_FOR_S = 45.0
 REST_AFTER_FAILURE_S = 0.5
-REST_WHEN_TAKEN_S = 5.0
+LEFT_ALONE_S = 5.0
+ANSWERING_S = 0.1
+RECHECK_S = 0.05
 WAIT_HALF_LIFE_S = 2.0
 
 Team: TypeAlias = Mapping[str, bool]
@@ -38,8 +40,6 @@ class Route:
     """What a worker knows of one detector."""
 
     near: bool
-    spare: bool = False
-    """Whether it only takes what the detectors on our own node cannot."""
     in_flight: int = 0
     models: dict[str, float] = field(default_factory=dict)
     """When it last ran each for us."""
@@ -48,10 +48,17 @@ class Route:
     """Of its last chunk: the work, and the time on the way and behind other chunks."""
     answered_s: float = -math.inf
     rests_until_s: float = -math.inf
+    """After a failure."""
 
-    def is_free(self, now_s: float) -> bool:
-        most = 1 if self.spare else CHUNKS_PER_DETECTOR
+    def is_free(self, now_s: float, *, as_spare: bool) -> bool:
+        """A spare with work enough of its own is left alone, as we would only add traffic."""
+        if as_spare and self.wait_s > self.busy_s and now_s - self.answered_s < LEFT_ALONE_S:
+            return False
+        most = 1 if as_spare else CHUNKS_PER_DETECTOR
         return self.in_flight < most and now_s >= self.rests_until_s
+
+    def is_answering(self, now_s: float) -> bool:
+        return now_s - self.answered_s < 2 * self.busy_s + ANSWERING_S
 
     def lacks(self, digests: Iterable[str], now_s: float) -> bool:
         return any(now_s - self.models.get(one, -math.inf) > IN_USE_S for one in digests)
@@ -65,8 +72,6 @@ class Route:
         self.models = {one: at_s for one, at_s in self.models.items() if now_s - at_s < IN_USE_S}
         self.models.update(dict.fromkeys(digests, now_s))
         self.busy_s, self.wait_s, self.answered_s = busy_s, max(0, took_s - busy_s), now_s
-        if self.spare and self.wait_s > busy_s:  # it has work enough, so we would only add traffic
-            self.rests_until_s = now_s + REST_WHEN_TAKEN_S
 
 
 def choose(routes: Mapping[str, Route], digests: Collection[str], now_s: float) -> str | None:
@@ -76,7 +81,13 @@ def choose(routes: Mapping[str, Route], digests: Collection[str], now_s: float) 
         route = routes[name]
         return not route.near, route.lacks(digests, now_s), route.delay_s(now_s), route.in_flight
 
-    return min((name for name in routes if routes[name].is_free(now_s)), key=rank, default=None)
+    at_home = any(one.near and one.is_answering(now_s) for one in routes.values())
+    free = (
+        name
+        for name, one in routes.items()
+        if one.is_free(now_s, as_spare=at_home and not one.near)
+    )
+    return min(free, key=rank, default=None)
 
 
 class Dispatcher:
@@ -93,15 +104,13 @@ class Dispatcher:
         with self._changed:
             self._lines = {name: self._lines.get(name) or self._connect(name) for name in team}
             self._routes = {name: self._routes.get(name) or Route(team[name]) for name in team}
-            for route in self._routes.values():
-                route.spare = not route.near and any(team.values())
             self._changed.notify_all()
 
     def await_room(self) -> None:
         """Frames are better off in their queues, where a camera's newest replaces its oldest."""
         with self._changed:
             while self._resending or not choose(self._routes, (), time.monotonic()):
-                self._changed.wait(POLL_S)
+                self._changed.wait(RECHECK_S)
 
     def reserve(self, chunk: list[Request]) -> Callable[[], Answer]:
         """Takes a detector's place. The call that is returned must be made, and may take long.
@@ -129,7 +138,7 @@ class Dispatcher:
         with self._changed:
             self._resending += again  # later frames of its streams wait for it, so it goes first
             while not (name := choose(self._routes, digests, time.monotonic())):
-                self._changed.wait(POLL_S)
+                self._changed.wait(RECHECK_S)
             self._resending -= again
             self._routes[name].in_flight += 1
             return self._routes[name], self._lines[name]

@@ -1,6 +1,9 @@
 """Fixtures import what they need themselves: the GPU tests run without PyAV, Ray or Redis."""
 
+import fcntl
 import os
+import re
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -9,15 +12,33 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-MOSTLY_WAITING = {"test_cluster", "test_feed", "test_restarts", "test_service"}
+# Two lanes run side by side. One mostly waits for cameras. The other computes, at a low priority.
+WAITING = re.compile(r"test_(feed|service|subscribe)\.py|autoscaler")
+ALONE = re.compile(r"test_(cluster|restarts)\.py")  # they compute and keep deadlines
+
+
+@contextmanager
+def turn():
+    """Whatever keeps deadlines or trains by the clock takes turns."""
+    with Path(__file__).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Two lanes run side by side: one waits for cameras, and the other computes."""
+    items.sort(key=lambda item: bool(ALONE.search(item.nodeid)))
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
-        lane = "waiting" if item.path.stem in MOSTLY_WAITING else "computing"
+        lane = "waiting" if WAITING.search(item.nodeid) else "computing"
         item.add_marker(pytest.mark.xdist_group(lane))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    if item.nodeid.endswith("@computing"):
+        os.nice(max(0, 10 - os.nice(0)))
+    with turn() if WAITING.search(item.nodeid) or ALONE.search(item.nodeid) else nullcontext():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -56,7 +77,8 @@ def street(tmp_path_factory):
     from tests.command import run
 
     parent = tmp_path_factory.mktemp("demo")
-    result = run("demo", "--folder", parent, "--minutes", 1)
+    with turn():
+        result = run("demo", "--folder", parent, "--minutes", 1)
     assert result.returncode == 0, result.stderr
     return parent / "1"
 

@@ -215,7 +215,8 @@ def test_the_ray_jobs_command_trains(tmp_path, toy_file):
             [*command, *deployed.ray_options(group)], env | {"PYTHONUNBUFFERED": "1"}, "ray.log"
         )
         wait_until(lambda: "Ray runtime started" in machine.said("ray.log"))
-        line = JOB["spec"]["entrypoint"].replace("--minutes 4", "--epochs 0.5")
+        line = JOB["spec"]["entrypoint"].replace("--minutes 4", "--epochs 0.3")
+        line += " --arch tinyssd --anchors textbook"  # which no other test trains by command
         result = machine.run(shlex.split(line), env | {"RAY_ADDRESS": f"{machine.address}:6379"})
         assert result.returncode == 0, result.stderr
-        assert Model.load(machine.media / "gate").spec.classes == ("person",)
+        assert Model.load(machine.media / "gate").spec.anchors_cxcywh().shape == (5444, 4)

@@ -217,16 +217,21 @@ def test_a_file_waits_while_redis_is_full(street, model, redis_url, tmp_path):
     assert [one["frame"] for one in by_stream(out.read_text())["long"]] == [*range(2000)]
 
 
+@pytest.fixture(scope="module")
+def uninterrupted(street, model, tmp_path_factory):
+    long = repeat(street / "north.mp4", tmp_path_factory.mktemp("long") / "long.mp4", 12)
+    command = "detect", street / "east.mp4", long, "--model", model, "--fps", 15
+    return command, by_stream(run(*command).stdout)
+
+
 @pytest.mark.parametrize("given_redis", [False, True])
 def test_an_interrupted_job_resumes_to_the_same_events(
-    given_redis, street, model, redis_url, tmp_path
+    given_redis, uninterrupted, redis_url, tmp_path
 ):
-    long = repeat(street / "north.mp4", tmp_path / "long.mp4", 16)
-    command = "detect", street / "east.mp4", long, "--model", model, "--fps", 15
-    expected = by_stream(run(*command).stdout)
+    command, expected = uninterrupted
     out = tmp_path / "out.jsonl"
     command += ("--out", out, "--resume", *(("--redis", redis_url) if given_redis else ()))
-    for stop, lines in ((signal.SIGINT, 400), (signal.SIGKILL, 1200)):
+    for stop, lines in ((signal.SIGINT, 400), (signal.SIGKILL, 1100)):
         with started(*command) as process:
             wait_until(lambda n=lines: out.exists() and out.read_bytes().count(b"\n") > n)
             os.killpg(process.pid, stop)

@@ -15,9 +15,9 @@ CHUNK = [Request("model", Query(), None)]
 OUT_OF_MEMORY = "CUDA out of memory. Tried to allocate 20.00 MiB"
 
 
-def route(*, near=True, has=True, in_flight=0, wait_s=0.0, spare=False):
-    made = Route(near, spare, in_flight)
-    made.answered(["model"] * has, 0.04, 0.04 + wait_s, 0.0)
+def route(*, near=True, has=True, in_flight=0, wait_s=0.0, at_s=0.0):
+    made = Route(near, in_flight)
+    made.answered(["model"] * has, 0.04, 0.04 + wait_s, at_s)
     return made
 
 
@@ -36,9 +36,14 @@ def test_the_better_detector_is_chosen(better, worse):
     assert choose({"a": worse, "b": better, "c": worse}, ["model"], 0.1) == "b"
 
 
-def test_another_nodes_detector_with_work_of_its_own_is_left_alone_for_a_while():
-    routes = {"own": route(in_flight=2), "far": route(near=False, spare=True, wait_s=0.1)}
-    assert [choose(routes, ["model"], now_s) for now_s in (1, 6)] == [None, "far"]
+@pytest.mark.parametrize(
+    ("own_answered_s", "now_s", "chosen"), [(1, 1, None), (6, 6, "far"), (0.5, 1, "far")]
+)
+def test_another_nodes_busy_detector_is_left_alone_for_a_while_if_ours_answers(
+    own_answered_s, now_s, chosen
+):
+    routes = {"own": route(in_flight=2, at_s=own_answered_s), "far": route(near=False, wait_s=0.1)}
+    assert choose(routes, ["model"], now_s) == chosen
 
 
 class Fake:

@@ -17,7 +17,6 @@ import pytest
 from tests.command import by_stream, run, started, wait_until
 from tests.media import repeat
 from tests.programs import strace
-from tinywatch.model.saved import Model
 from tinywatch.pipeline.embedded_redis import free_port, tethered
 from tinywatch.pipeline.scratch import scratch_folder
 from tinywatch.workers.node import is_alive
@@ -207,20 +206,16 @@ def users_cluster():
             yield f"127.0.0.1:{port}", os.environ | shared
 
 
-def test_both_commands_use_a_given_ray_cluster(street, tmp_path):
-    out = tmp_path / "textbook"
+def test_detect_uses_a_given_ray_cluster(street, model):
     with users_cluster() as (address, env):
-        options = "--arch", "tinyssd", "--anchors", "textbook", "--epochs", 0.3, "--out", out
-        assert run(*training(street, *options, "--ray", address), env=env).returncode == 0
-        assert len(Model.load(out).spec.anchors_cxcywh()) == 5444
         video = street / "north.mp4"
-        with started("detect", video, "--model", out, "--ray", address, env=env) as process:
+        with started("detect", video, "--model", model, "--ray", address, env=env) as process:
             first = process.stdout.readline()
             assert not named(process, "raylet")
             assert len([first, *process.stdout]) == 250
             assert process.wait() == 0
         wrong = env | {"RAY_AUTH_TOKEN": "wrong"}
-        refused = run("detect", video, "--model", out, "--ray", address, env=wrong)
+        refused = run("detect", video, "--model", model, "--ray", address, env=wrong)
         assert refused.returncode == 1
         # Ray's C++ core writes a line of its own first, whatever its log level.
         assert re.match(r"error: cannot join Ray .* token", refused.stderr.splitlines()[-1])
