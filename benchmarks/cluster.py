@@ -28,6 +28,7 @@ from tinywatch.pipeline.health import Cost
 from tinywatch.pipeline.publisher import Publisher
 from tinywatch.pipeline.queues import NO_PICTURE, Ready
 from tinywatch.pipeline.scratch import scratch_folder
+from tinywatch.pipeline.service.budget import keep_within
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.folder import PERSISTENT
 from tinywatch.pipeline.service.models import ModelFile, Revision
@@ -207,6 +208,12 @@ def publishing(count=200_000):
             assert sum(1 for _ in islice(inbox, count)) == count
             took_s, serving_s = time.perf_counter() - started_s, redis_cpu_s(store) - before_s
         print(f"  The subscriber at full speed: {count / took_s:.0f} events a second")
+
+        started_s = time.perf_counter()
+        keep_within(store, int(size * count), [one.stream for one in claims])
+        print(
+            f"  A look at the budget, once it is used up: {time.perf_counter() - started_s:.2f} s"
+        )
 
         claims = [store.claim(one.stream, "", Position()) for one in claims]
         streams = [Stream(None, SETTINGS, claim, live=True) for claim in claims]

@@ -5,6 +5,7 @@ import os
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import count
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ from tinywatch.workers.cluster import object_store_bytes, ray_cluster, room
 log = logging.getLogger("tinywatch")
 
 TICK_S = 0.05
+TICKS_PER_SIGN = 10
 HUNG_AFTER_S = 30.0
 CONFIGURING_S = 900.0  # it loads every model that the file names
 
@@ -76,6 +78,7 @@ def _control(assignment: Assignment, channel: Connection, stop: threading.Event)
             for note in apply(config, Catalog(store), file_wins=assignment.file_wins):
                 log.warning("%s: %s", config.path, note)
             config = None
+            channel.send(Alive(configured=True))
 
     if config:
         apply(config, Catalog(store), file_wins=assignment.file_wins, only_check=True)
@@ -91,7 +94,10 @@ def _control(assignment: Assignment, channel: Connection, stop: threading.Event)
             log.warning("Redis is on loopback, so only this machine's nodes are used")
         fleet = RayFleet(url, this_machine_only=is_local(url))
         controller = Controller(store, fleet, assignment.device, assignment.token, configure)
-        while not stop.wait(TICK_S):
+        for number in count():
             controller.tick()
-            channel.send(Alive(configured=not config))
+            if not number % TICKS_PER_SIGN:
+                channel.send(Alive())
+            if stop.wait(TICK_S):
+                break
         controller.resign(alone=not ray)

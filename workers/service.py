@@ -161,7 +161,8 @@ class _Child:
             return False
         if isinstance(message, Alive):
             self._silent_s, self._patience_s = 0.0, message.patience_s
-            self.has_run, self.configured = True, message.configured
+            self.has_run |= message.patience_s != CONFIGURING_S
+            self.configured |= message.configured
         elif isinstance(message, logging.LogRecord):
             if (logger := logging.getLogger(message.name)).isEnabledFor(message.levelno):
                 logger.handle(message)
