@@ -30,7 +30,7 @@ Gpus = Annotated[
 @cluster.command()
 def scale(
     count: Annotated[
-        str | None, Argument(metavar="[N|auto]", help="auto: one for each GPU, or else core.")
+        str | None, Argument(metavar="N|auto", help="auto: one for each GPU, or else core.")
     ] = None,
     least: Annotated[int | None, Option("--min", help="Follow the load, from so many.")] = None,
     most: Annotated[int | None, Option("--max", help="Follow the load, up to so many.")] = None,
@@ -93,7 +93,7 @@ def _tell_outcome(client: "Client", is_done: Callable[["Status"], bool], timeout
     deadline_s, told = time.monotonic() + timeout_s, set[str]()
     while (status := client.status(streams=False)).running:
         done = is_done(status)
-        if done or timeout_s > ANSWER_S:
+        if done != (timeout_s > ANSWER_S):  # while a drain lasts, and once a scale is taken in
             for reason in set(status.waiting) - told:
                 say(f"Waiting: {reason}")
             told.update(status.waiting)

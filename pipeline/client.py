@@ -130,8 +130,11 @@ class Client:
     @redis_errors()
     def drain(self, node: str, *, undo: bool = False) -> None:
         """Moves streams and detectors off the node with this address, and keeps them off."""
-        names = {one.name for one in self.status(streams=False).nodes}
+        status = self.status(streams=False)
+        names = {one.name for one in status.nodes}
         names.update(name.decode() for name in self._store.redis.smembers(keys.DRAINED))
+        if node not in names and not status.running:
+            raise TinywatchError("the service is not running, so its nodes are not known")
         if node not in names:
             raise UsageError(
                 f"there is no node {show_path(node)!r}; there is {nearest(node, sorted(names))}"

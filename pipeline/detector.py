@@ -65,6 +65,7 @@ class Detector:
         self._device: Device = device
         self._engines: OrderedDict[str, tuple[Engine, float]] = OrderedDict()
         self._halving = Halving(self._engines.clear)
+        self.errors_in_a_row = 0
         self.working_since_s: float | None = None
         """When it began the chunk or the model that it is at."""
 
@@ -82,8 +83,12 @@ class Detector:
     def detect(self, chunk: Sequence[Request]) -> Answer:
         try:
             parts = self._halving.run(self._detect, chunk)
+        except RuntimeError:
+            self.errors_in_a_row += 1
+            raise
         finally:
             self.working_since_s = None
+        self.errors_in_a_row = 0
         return Answer(
             [found for part in parts for found in part.found],
             sum(part.busy_s for part in parts),

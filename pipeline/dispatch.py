@@ -27,12 +27,12 @@ Team: TypeAlias = Mapping[str, bool]
 
 
 class DetectorAwayError(TinywatchError):
-    """It is dead, hung or out of reach. Another, or a later try, may answer."""
+    """It is dead, hung, broken or out of reach. Another, or a later try, may answer."""
 
 
 class Line(Protocol):
     def call(self, chunk: list[Request], keep_waiting: Callable[[], bool]) -> Answer:
-        """Asks `keep_waiting` every POLL_S. Raises DetectorAwayError, or else TinywatchError."""
+        """Asks `keep_waiting` every POLL_S. Raises DetectorAwayError."""
 
 
 @dataclass(eq=False)

@@ -29,6 +29,8 @@ class Host:
     gpus: int
     rented: bool = False
     draining: bool = False
+    gpus_work: bool = True
+    reaches_redis: bool = True
     down_s: float | None = None
     used: Counter = field(default_factory=Counter)
     members: set = field(default_factory=set)
@@ -50,7 +52,7 @@ class Simulation:
     def __init__(self, seed=0, *, device="auto"):
         self.random = random.Random(seed)
         self.device = device
-        self.gpus_work = True
+        self.poison_hangs = False
         self.now_s = 0.0
         self.scale = Scale()
         self.goals, self.costs, self.detecting = {}, {}, {}
@@ -179,7 +181,10 @@ class Simulation:
         return Node(host.id, host.name, host.cpus, host.gpus, *free, host.draining, host.rented)
 
     def _work(self, name, process):
-        if name not in self.roster or (process.post.gpus and not self.gpus_work):
+        host = self.hosts[process.post.node_id]
+        if not host.reaches_redis:
+            return
+        if name not in self.roster or (process.post.gpus and not host.gpus_work):
             process.dead = True
             return
         node, readable = process.post.node, self.readable
@@ -194,10 +199,10 @@ class Simulation:
             cameras_detecting=math.fsum(self.detecting[one] for one in running if process.team),
             files_detecting=0.0,
             engines=frozenset(),
-            unreadable=dict.fromkeys(refused, "No such file"),
+            unreadable={one: (one, "No such file") for one in refused},
         )
         if running & self.poison:
-            process.dead = True
+            process.dead, process.frozen_until_s = not self.poison_hangs, math.inf
             self.crashes.update(running)
 
     def _apply(self, changes):

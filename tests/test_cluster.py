@@ -236,6 +236,18 @@ def test_the_backup_holds_streams_models_and_events(three, tmp_path):
         assert restored.subscribe("camera-0", start="beginning").poll(5).seq == 0
 
 
+def test_a_node_that_cannot_work_is_refused_with_the_cause(three):
+    head = three.env["TINYWATCH_RAY"]
+    for command, token, cause in (
+        (["join", head], "wrong", "refuses this token"),
+        (["join", head], "", "needs a secret"),
+        (["head", head], "any", "cannot listen"),
+        (["head", "localhost"], "any", "cannot reach 127.0.0.1"),
+    ):
+        result = three.machines[1].run(["tinywatch", *command], {"RAY_AUTH_TOKEN": token})
+        assert (bool(result.returncode), cause in result.stderr) == (True, True), result.stderr
+
+
 RESERVATIONS = """
 import json, os, ray
 from ray.core.generated.gcs_pb2 import ActorTableData

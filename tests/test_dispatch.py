@@ -6,8 +6,10 @@ import pytest
 
 from tests.toy import rectangles
 from tinywatch.model.decoding import Query
+from tinywatch.model.errors import TinywatchError
 from tinywatch.model.memory import GROW_AFTER_S, DeviceFullError, Halving
 from tinywatch.pipeline import detector, dispatch
+from tinywatch.pipeline.cluster.member import detector_pulse
 from tinywatch.pipeline.detector import Answer, Detector, Request
 from tinywatch.pipeline.dispatch import DetectorAwayError, Dispatcher, Route, choose
 
@@ -73,6 +75,19 @@ def test_a_chunk_waits_for_a_detector_but_not_for_ever_on_those_that_fail(monkey
     dispatcher.set_team({"dead": True})
     with pytest.raises(DetectorAwayError):
         dispatcher.reserve(CHUNK)()
+
+
+def test_a_detector_whose_gpu_fails_chunk_after_chunk_gives_up():
+    def fetch_model(_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    broken = Detector(fetch_model, "cuda")
+    for _ in range(3):
+        assert detector_pulse(broken, "cuda")
+        with pytest.raises(RuntimeError):
+            broken.detect(CHUNK)
+    with pytest.raises(TinywatchError, match="its GPU fails"):
+        detector_pulse(broken, "cuda")
 
 
 def test_batches_halve_until_they_fit_and_grow_again_later():

@@ -161,18 +161,72 @@ def test_by_default_each_gpu_has_a_detector_and_shares_change_without_a_gap():
 
 def test_while_gpus_fail_cpus_do_the_work_and_the_gpus_are_tried_again():
     simulation = Simulation()
-    simulation.scale, simulation.gpus_work = Scale(min=2, max=2), False
+    simulation.scale = Scale(min=2, max=2)
     for _ in range(20):
-        simulation.add_host(4, gpus=1)
+        simulation.add_host(4, gpus=1).gpus_work = False
     simulation.add_stream()
     simulation.run(8)
     for _ in range(400):
         simulation.step()
         assert not simulation.orphans()
     assert "a GPU detector fails on node0 and 19 more: it died" in waiting(simulation)
-    simulation.gpus_work = True
+    for host in simulation.hosts.values():
+        host.gpus_work = True
     simulation.run(320)
     assert [one.post.role for one in simulation.detectors()] == ["cuda"] * 2
+    simulation.run(400)
+    assert waiting(simulation) == []
+
+
+def test_one_bad_gpu_node_does_not_stop_renting_but_most_being_bad_does():
+    simulation = running(4, gpus=1, streams=1, device="cuda")
+    simulation.scale = Scale(min=6, max=6)
+    for wanted in {("GPU", 1.0): 7}, {}:
+        simulation.add_host(4, gpus=1).gpus_work = False
+        simulation.run(120)
+        assert simulation.plan.request == wanted
+
+
+def test_cpus_take_over_from_the_only_gpu_node_when_it_drains():
+    simulation = running(4, streams=4)
+    host = simulation.add_host(4, gpus=1)
+    simulation.run(15)
+    host.draining = True
+    for _ in range(30):
+        simulation.step()
+        assert all(one.team for one in simulation.workers().values() if one.running)
+    assert not host.members
+
+
+def test_a_node_whose_workers_never_start_holds_up_no_camera_and_is_named_for_a_file():
+    simulation = running(4, streams=10, cost=0.3)
+    simulation.add_host(4, name="far").reaches_redis = False
+    simulation.run(10)
+    simulation.add_stream(0.3)
+    simulation.readable[name := simulation.add_stream(live=False)] = []
+    simulation.run(3)
+    assert simulation.orphans() == {name}
+    assert simulation.plan.places.waiting == {name: "for far, as no other node can read it"}
+
+
+def test_a_file_wakes_the_nodes_that_rest_if_no_other_can_read_it():
+    simulation = running(4, streams=1)
+    simulation.scale, host = Scale(min=1, max=1), simulation.add_host(4, rented=True)
+    simulation.run(40)
+    assert not host.members
+    simulation.readable[name := simulation.add_stream(live=False)] = [host.name]
+    simulation.run(40)
+    assert simulation.node_of(name) == host.name
+
+
+def test_a_stream_that_hangs_workers_which_are_alone_on_their_nodes_is_found():
+    simulation = running(4, 4, 4, streams=30, device="cuda")
+    simulation.add_host(0, gpus=1)
+    simulation.run(10)
+    simulation.poison, simulation.poison_hangs = {next(iter(simulation.goals))}, True
+    simulation.run(90)
+    assert simulation.failed.keys() == simulation.poison
+    assert not simulation.orphans()
 
 
 def test_what_the_cluster_cannot_meet_waits_with_the_reason_while_the_rest_runs():
@@ -200,7 +254,7 @@ def test_nodes_are_rented_for_the_load_and_given_back_after_it():
             simulation.autoscale(cpus=8, gpus=1)
         return len(simulation.detectors()), len(simulation.hosts) - 1
 
-    assert run(200) == (0, 0)
+    assert run(300) == (0, 0)
     names = [simulation.add_stream(0.03, 0.01) for _ in range(290)]
     assert run(200) == (5, 5)
     assert max(simulation.plan.places.berths.values(), key=lambda one: one.fill).fill <= FULL
@@ -229,6 +283,13 @@ def test_a_burst_or_a_lull_changes_nothing_and_bounds_hold_at_once():
     loads = [2.5] * 20 + [30.0] * 9 + [2.5] * 5 + [0.0] * 100 + [2.5]
     assert {follower.follow(second, one, 1, 9) for second, one in enumerate(loads)} == {4}
     assert [follower.follow(200, 2.5, *bounds) for bounds in ((6, 9), (1, 2))] == [6, 2]
+
+
+def test_the_last_detector_outlasts_short_gaps_between_streams():
+    follower = scaling.Follower(0)
+    loads = ([0.0] * 30 + [None] * 60) * 3 + [None] * 62
+    counts = [follower.follow(second, one, 0, 9) for second, one in enumerate(loads)]
+    assert (set(counts[:-3]), counts[-1]) == ({1}, 0)
 
 
 def members(prefix, most):
@@ -265,6 +326,7 @@ def test_a_new_detector_gets_its_share_of_workers_and_few_change_theirs():
         (("auto", None, None, 1), "auto"),
         ((None, None, 9, 1), "2 to 9"),
         ((None, 0, None, 1 / 3), "0 to 4, each with 0.3333 of a GPU"),
+        ((None, None, 0, 1), "0"),
         ((2, 1, None, None), "not both"),
         ((-1, None, None, None), "from 0 to 10,000"),
         (("many", None, None, None), "from 0 to 10,000"),

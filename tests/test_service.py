@@ -1,6 +1,7 @@
 """One running service, with real cameras that fail in every way."""
 
 import json
+import os
 import signal
 import time
 from contextlib import ExitStack, suppress
@@ -196,6 +197,16 @@ def test_a_bad_file_or_model_fails_alone_and_can_be_tried_again(
     assert "cannot load its model" in got.next_change("spoilt", "stream.failed", 0).cause
     got.next_detections("steady")
     assert_none_missed(got.detections["steady"])
+
+
+def test_a_file_that_hangs_when_it_is_opened_does_not_block_its_name(
+    client, got, rtsp, camera, tmp_path
+):
+    os.mkfifo(drive := tmp_path / "drive.mp4")
+    client.add_stream("gate", drive, model="toy")
+    time.sleep(1)
+    client.update_stream("gate", source=rtsp.url("scene"))
+    assert got.next_detections("gate", timeout_s=15)[0].seq == 0
 
 
 def test_a_password_is_nowhere_but_in_private_files(service, client, got, rtsp, camera, tmp_path):

@@ -7,11 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import ray
-from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError
 
 from tinywatch.model.engine import Device
-from tinywatch.model.errors import TinywatchError
-from tinywatch.model.memory import DeviceFullError
 from tinywatch.pipeline.cluster import member
 from tinywatch.pipeline.cluster.agent import Agent
 from tinywatch.pipeline.cluster.records import Post, Pulse
@@ -73,11 +71,7 @@ class RayLine:
             self._actor = self._actor or ray.get_actor(self._name, NAMESPACE)
             return self._await(self._actor.detect.remote(chunk), keep_waiting)
         except (RayError, ValueError) as error:
-            refused = isinstance(error, RayTaskError) and not isinstance(
-                error.cause, DeviceFullError
-            )
-            kind = TinywatchError if refused else DetectorAwayError
-            raise kind(f"a detector failed: {explain(error)}") from None
+            raise DetectorAwayError(f"a detector failed: {explain(error)}") from None
 
     def _await(self, result: Any, keep_waiting: Callable[[], bool]) -> Answer:
         while True:

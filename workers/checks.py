@@ -93,7 +93,12 @@ def _service(url: str | None) -> Check:
             finding = f"running, with {len(status.streams)} streams"
             if status.waiting:
                 finding += f"; waiting: {'; '.join(status.waiting)}"
-                return Check("Service", "warning", finding, "Add nodes, or `tinywatch scale` down")
+                return Check(
+                    "Service",
+                    "warning",
+                    finding,
+                    "Add or mend nodes, or ask for less with `tinywatch scale`",
+                )
             if not unwell:
                 return Check("Service", "ok", finding)
             finding += f", of which {len(unwell)} degraded, offline or failed"

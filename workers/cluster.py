@@ -134,6 +134,13 @@ def reach(host: str, port: int) -> str:
         return str(connection.getsockname()[0])
 
 
+def in_short(message: str) -> str:
+    """Ray's own advice for a wrong token is to switch authentication off."""
+    if "InvalidAuthToken" in message:
+        return "the head refuses this token: RAY_AUTH_TOKEN must be the same on every node"
+    return " ".join(message.split())
+
+
 def explain(error: BaseException) -> TinywatchError:
     """One line for a failure inside Ray, whose own messages are whole tracebacks."""
     cause = getattr(error, "cause", None) or error
@@ -187,8 +194,7 @@ def _join(address: str) -> None:
         own = {"_node_ip_address": ours} if ours and not ip_address(ours).is_loopback else {}
         ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL, **own)  # type: ignore[arg-type]
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-        cause = " ".join(str(error).split())
-        raise TinywatchError(f"cannot join Ray at {address}: {cause}") from None
+        raise TinywatchError(f"cannot join Ray at {address}: {in_short(str(error))}") from None
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
@@ -14,7 +15,14 @@ import psutil
 from tinywatch.model.errors import TinywatchError, UsageError, printable
 from tinywatch.pipeline.embedded_redis import tethered
 from tinywatch.pipeline.scratch import scratch_folder
-from tinywatch.workers.cluster import LEAN_SYSTEM, QUIET, private_home, reach, split_address
+from tinywatch.workers.cluster import (
+    LEAN_SYSTEM,
+    QUIET,
+    in_short,
+    private_home,
+    reach,
+    split_address,
+)
 from tinywatch.workers.reaper import reaper
 
 log = logging.getLogger(__name__)
@@ -46,7 +54,7 @@ def head(
     host, port = split_address(address, PORT)
     try:
         with socket.create_server((host, port)) as probe:
-            ip = probe.getsockname()[0]
+            ip = _for_others(probe.getsockname()[0])
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
         raise UsageError(f"cannot listen on {host}:{port}: {cause}") from None
@@ -80,7 +88,7 @@ def _keep_running(
     has_run, told = False, None
     while not stop.is_set():
         try:
-            own = [f"--node-ip-address={reach(*head)}"] if head else []
+            own = [f"--node-ip-address={_for_others(reach(*head))}"] if head else []
         except OSError as error:
             trouble = f"Waiting for the head: {error.strerror or error}"
         else:
@@ -88,11 +96,20 @@ def _keep_running(
             if stop.is_set():
                 return
             if not (has_run := has_run or started):
-                raise TinywatchError(f"Ray does not start: {last_words}")
+                raise TinywatchError(f"Ray does not start: {in_short(last_words)}")
             trouble, told = "Ray has ended, and is started again", None
         if trouble != told:
             log.warning("%s", told := trouble)
         stop.wait(POLL_S)
+
+
+def _for_others(ip: str) -> str:
+    if ip_address(ip).is_loopback or ip_address(ip).is_unspecified:
+        raise UsageError(
+            f"other machines cannot reach {ip}: give the head's address on their network."
+            " On one machine, `tinywatch serve` needs no cluster"
+        )
+    return ip
 
 
 def _token() -> dict[str, str]:

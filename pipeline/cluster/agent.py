@@ -20,6 +20,7 @@ from tinywatch.pipeline.worker import StreamWorker, WorkerStatus
 
 STEP_EVERY_S = 0.9
 ACTING_S = 0.3  # then it beats, and goes on
+OPENING_S = 30.0
 REPORT_KEPT_S = 10
 MARKED_BYTES = 64 << 10
 STATES: dict[str | None, State] = {ONLINE: "online", DEGRADED: "degraded", OFFLINE: "offline"}
@@ -36,7 +37,8 @@ class Agent:
         self._worker = worker
         self._read_orders = HashReader(Order)
         self._brief = Brief()
-        self._opening: set[str] = set()
+        self._opening: dict[str, float] = {}
+        """When each job began to open its file."""
         self._unreadable: dict[str, tuple[str, str]] = {}
         """For each file, the job and the cause."""
         self._due_s = 0.0
@@ -55,11 +57,11 @@ class Agent:
             costs={name: round(cost.cores, 4) for name, _, cost in costs},
             cameras_detecting=sum(_detecting(one) for one in status.streams.values() if one.live),
             files_detecting=sum(_detecting(one) for one in status.streams.values() if not one.live),
-            unreadable={name: cause for name, (_, cause) in self._unreadable.copy().items()},
+            unreadable=self._unreadable.copy(),
         )
 
     def _step(self) -> None:
-        opening = set(self._opening)  # first, or one that opens meanwhile would be in neither
+        opening = self._opening.copy()  # first, or one that opens meanwhile would be in neither
         status = self._worker.status()
         if (orders := self._exchange(status)) is None:
             return
@@ -81,8 +83,12 @@ class Agent:
                 continue
             if running:
                 self._worker.remove(name)
-            if not (stored.ended or name in opening or name in self._unreadable):
+            if stored.ended or name in self._unreadable:
+                continue
+            if order.job not in opening:
                 self._start(name, order, settings)
+            elif time.monotonic() - opening[order.job] > OPENING_S:
+                self._refuse(name, order.job, f"opening it takes over {OPENING_S:.0f} s")
             if time.monotonic() > stop_at_s:
                 self._due_s = 0.0
                 return
@@ -116,7 +122,7 @@ class Agent:
         if source.is_url:
             self._take_over(name, order.job, source, settings, "")
         else:  # a network drive may hang
-            self._opening.add(name)
+            self._opening[order.job] = time.monotonic()
             arguments = name, order.job, source, settings
             threading.Thread(target=self._open_file, args=arguments, daemon=True).start()
 
@@ -134,7 +140,7 @@ class Agent:
                     self._refuse(name, job, ANOTHER_FILE)
                 else:
                     self._take_over(name, job, source, settings, mark)
-        self._opening.discard(name)
+        del self._opening[job]
 
     def _refuse(self, name: str, job: str, cause: str) -> None:
         self._unreadable[name] = job, cause

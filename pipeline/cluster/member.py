@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import count
 
+from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.cluster.records import Pulse
 from tinywatch.pipeline.cluster.roster import BEAT_S
@@ -12,6 +12,7 @@ from tinywatch.pipeline.detector import Detector
 from tinywatch.pipeline.dispatch import FIRST_ANSWER_S
 from tinywatch.pipeline.store import Command, Store, StoreError, redis_errors
 
+BROKEN_AFTER = 3  # CUDA's errors last as long as the process
 SOCKET_TIMEOUT_S = 3.0  # a broken connection must not pass for a broken member
 
 
@@ -49,12 +50,18 @@ def keep_beating(store: Store, name: str, feel: Callable[[bool], Pulse | None]) 
                 rung = not number or bool(store.redis.blpop(keys.bell(name), BEAT_S))
         except StoreError:
             time.sleep(BEAT_S)
-        with suppress(StoreError):
+        try:
             pulse = feel(rung)
+        except Exception as error:  # only our own messages are known to hold no password
+            failure = str(error) if isinstance(error, TinywatchError) else type(error).__name__
+            beat(store, name, Pulse(failure=failure), number + 1)
+            raise
 
 
 def detector_pulse(detector: Detector, device: str) -> Pulse | None:
-    """None while it is stuck in a chunk, so that it is replaced."""
+    """None while it is stuck in a chunk. Raises once it is broken. Either has it replaced."""
+    if detector.errors_in_a_row >= BROKEN_AFTER and device != "cpu":
+        raise TinywatchError("its GPU fails chunk after chunk")
     since_s, limit = detector.working_since_s, detector.batch_limit
     if since_s is not None and time.monotonic() - since_s > FIRST_ANSWER_S:
         return None

@@ -34,6 +34,8 @@ class Places:
         self.failed: dict[str, str] = {}
         """Both since the caller last emptied them."""
         self.waiting: dict[str, str] = {}
+        self.searching = False
+        """Whether a file can only be on a node that rests."""
         self.berths: dict[str, Berth] = {}
         self.counts: Counter[str] = Counter()
         self._roster = roster
@@ -58,11 +60,9 @@ class Places:
         for worker in self._workers():
             if pulse := worker.pulse:
                 self._costs.update(pulse.costs)
-                for name, cause in pulse.unreadable.items():
-                    if self.of.get(name) == worker.name:
-                        self._files.refuse(
-                            goals[name].job, worker.post.node_id, worker.post.node, cause
-                        )
+                for name, (job, cause) in pulse.unreadable.items():
+                    if self.of.get(name) == worker.name and goals[name].job == job:
+                        self._files.refuse(job, worker.post.node_id, worker.post.node, cause)
                         self._put(name, None)
         for name in self._costs.keys() - goals.keys():
             del self._costs[name]
@@ -71,33 +71,31 @@ class Places:
             self._guesses[live] = fmean(known) if known else GUESSED_CORES[live]
 
     def load_cores(self, goals: Mapping[str, Goal]) -> float:
-        """Of all cameras, and of the files that run."""
+        """Of all cameras, and of the files that run. If nothing runs, one file counts."""
         costs, guesses = self._costs, self._guesses
         running = ((name, goal) for name, goal in goals.items() if goal.live or name in self.of)
-        return sum(costs.get(name, guesses[goal.live]) for name, goal in running)
+        cores = sum(costs.get(name, guesses[goal.live]) for name, goal in running)
+        return cores or GUESSED_CORES[False] * bool(goals)
 
     def settle(
         self,
         now_s: float,
         goals: Mapping[str, Goal],
         working: Mapping[str, Node],
+        resting: set[str],
         detecting_cores: Mapping[str, float],
         *,
         may_start: bool,
     ) -> None:
         """Places streams on the `working` nodes, of whose cores detectors take a part."""
         self._measure(goals, working, detecting_cores)
-        open_ = {
-            one.name: self.berths[one.name]
-            for one in self._workers()
-            if self._is_open(one, working)
-        }
+        open_ = self._open_berths(working)
         placement = Placement(open_)
-        if open_:
-            self._evacuate(goals, open_)
-        self.waiting = {}
-        unplaced = goals.keys() - self.of.keys() - self.failed.keys() if may_start else ()
-        self._place(unplaced, goals, placement, working.keys() - self._roster.doubted)
+        self._evacuate(goals, open_, working)
+        self.waiting, self.searching = {}, False
+        if may_start and open_:
+            unplaced = goals.keys() - self.of.keys() - self.failed.keys()
+            self._place(unplaced, goals, placement, {one.node for one in open_.values()}, resting)
         self._relieve(now_s, goals, placement, open_)
         self.counts = Counter(self.of.values())
         for worker in self._workers():
@@ -155,31 +153,36 @@ class Places:
                 room = max(LEAST_ROOM * node.cpus, node.cpus - taken[node.id])
                 self.berths[one.name].cores = room / max(1, crew[node.id])
 
-    def _is_open(self, worker: Member, working: Collection[str]) -> bool:
-        node_id = worker.post.node_id
-        return (
-            worker.post.role == "worker"
-            and node_id in working
-            and node_id not in self._roster.doubted
-        )
+    def _open_berths(self, working: Collection[str]) -> dict[str, Berth]:
+        """Of the workers that take streams. A slow starter does only if none is ready."""
+        doubted = self._roster.doubted
+        regular = (one for one in self._workers() if one.post.role == "worker")
+        able = [
+            one
+            for one in regular
+            if one.post.node_id in working and one.post.node_id not in doubted
+        ]
+        any_ready = not all(one.is_late for one in able)
+        return {
+            one.name: self.berths[one.name] for one in able if not (any_ready and _is_stuck(one))
+        }
 
-    def _evacuate(self, goals: Mapping[str, Goal], open_: Mapping[str, Berth]) -> None:
-        """From nodes that drain or rest, from trials that are over, and from slow starters."""
+    def _evacuate(
+        self, goals: Mapping[str, Goal], open_: Mapping[str, Berth], working: Collection[str]
+    ) -> None:
+        """From workers that take no streams, and from trials that are over, if another is ready."""
         ready = {berth.node for berth in open_.values() if not berth.late}
-        nodes = {berth.node for berth in open_.values()}
 
         def must_empty(worker: Member) -> bool:
             node_id = worker.post.node_id
-            stuck = worker.pulse is None and worker.age_s > STARTING_PATIENCE_S
             if worker.post.role != "trial":
-                return bool(ready) and (stuck or worker.name not in open_)
+                return worker.name not in open_
             # A node that is merely slow must not put suspects back among their neighbours.
-            cannot_stay = node_id not in nodes or (stuck and node_id not in ready)
-            return bool(ready) and (cannot_stay or worker.age_s > FORGIVEN_AFTER_S)
+            cannot_stay = node_id not in working or (_is_stuck(worker) and node_id not in ready)
+            return cannot_stay or worker.age_s > FORGIVEN_AFTER_S
 
-        for names in self._streams_of(
-            {one.name for one in self._workers() if must_empty(one)}
-        ).values():
+        emptied = {one.name for one in self._workers() if ready and must_empty(one)}
+        for names in self._streams_of(emptied).values():
             self._release(names, goals)
 
     def _place(
@@ -187,22 +190,25 @@ class Places:
         names: Collection[str],
         goals: Mapping[str, Goal],
         placement: Placement[str],
-        working: Collection[str],
+        open_nodes: set[str],
+        resting: set[str],
     ) -> None:
         cameras = [(-self._cost(name, goals[name]), name) for name in names if goals[name].live]
         for cost, name in sorted(cameras):  # the large ones first, so that small ones even out
             if worker := placement.place(True, -cost):
                 self._put(name, worker)
+        askable = open_nodes | resting
         crowded: set[frozenset[str]] = set()
         for name in sorted(name for name in names if not goals[name].live):
             goal = goals[name]
-            if outcome := self._files.judge(goal.job, working):
+            if outcome := self._files.judge(goal.job, askable):
                 (self.failed if outcome.failed else self.waiting)[name] = outcome.cause
             elif (avoid := self._files.refused(goal.job)) not in crowded:
                 if worker := placement.place(False, self._cost(name, goal), avoid):
                     self._put(name, worker)
                 else:
                     crowded.add(avoid)
+                    self.searching |= avoid >= open_nodes
 
     def _relieve(
         self,
@@ -220,3 +226,7 @@ class Places:
             cameras = [(self._cost(name, goals[name]), name) for name in names if goals[name].live]
             for name, other in placement.relieve(worker, cameras).items():
                 self._put(name, other)
+
+
+def _is_stuck(worker: Member) -> bool:
+    return worker.pulse is None and worker.age_s > STARTING_PATIENCE_S

@@ -90,18 +90,26 @@ class Reconciler:
 
         needed = {one.post.node_id for one in detectors}
         needed |= {berth.node for berth in places.berths.values() if berth.files}
+        needed |= self.staffing.resting if places.searching else set()
         load_cores = places.load_cores(goals) + sum(detecting_cores.values())
         self.staffing.step(now_s, nodes, needed, load_cores)
         self._ask_for_nodes(now_s, world.nodes.values(), load_cores)
-        working = {one.id: one for one in nodes if one.cpus and one.id not in self.staffing.resting}
-        places.settle(now_s, goals, working, detecting_cores, may_start=bool(serving))
+        resting = self.staffing.resting
+        working = {one.id: one for one in nodes if one.cpus and one.id not in resting}
+        places.settle(now_s, goals, working, resting, detecting_cores, may_start=bool(serving))
         return self._changes(losses, self._deal(serving))
 
     def _ask_for_nodes(self, now_s: float, nodes: Collection[Node], load_cores: float) -> None:
         """Only while some lack: Ray would keep an idle node for a request that a busy one meets."""
         shape, _, unplaced = self.demand
-        if any(role == shape.role for _, role in self.roster.setbacks):
-            unplaced = 0  # more nodes would fail in the same way
+        failing = sum(
+            (one.id, shape.role) in self.roster.setbacks for one in nodes if not one.draining
+        )
+        members = self.roster.members.values()
+        if failing > len(
+            {one.post.node_id for one in members if one.pulse and one.post.role == shape.role}
+        ):
+            unplaced = 0  # more nodes would most likely fail in the same way
         cores = math.ceil(load_cores / ROOMY) - sum(one.cpus for one in nodes if not one.draining)
         wanted: Counter[Bundle] = Counter()
         for one, lacking in (shape, unplaced), (CORE, cores):

@@ -56,8 +56,10 @@ class Pulse(BaseModel, frozen=True):
     cameras_detecting: float = 0.0
     files_detecting: float = 0.0
     """How many detectors they keep busy."""
-    unreadable: dict[str, str] = {}
-    """The files that its node cannot read, each with the cause."""
+    unreadable: dict[str, tuple[str, str]] = {}
+    """The files that its node cannot read, each with its job and the cause."""
+    failure: str | None = None
+    """Set in its last."""
 
 
 class Order(BaseModel, frozen=True):

@@ -102,7 +102,9 @@ class Roster:
                 member.pulse, member.silent_s = pulse, 0.0
         heard = {one.post.node_id for one in self.members.values() if not one.is_late}
         self.doubted = (self.doubted - heard) & nodes.keys()
-        self.setbacks = {key: one for key, one in self.setbacks.items() if key[0] in nodes}
+        stale_s = now_s - START_TIMEOUT_S - SILENT_S  # any retry would have ended by now
+        recent = ((key, one) for key, one in self.setbacks.items() if one.until_s > stale_s)
+        self.setbacks = {key: one for key, one in recent if key[0] in nodes}
         losses = list(self._losses(now_s, nodes, deaths, heard))
         for loss in losses:
             self.dismiss(loss.member)
@@ -121,8 +123,8 @@ class Roster:
                     if node_id not in self.doubted:
                         self._set_back(member.post, cause, now_s)
                     yield Loss(member, cause, crashed=False)
-            elif name in deaths:
-                yield Loss(member, "it died", crashed=True)
+            elif member.pulse.failure or name in deaths:
+                yield Loss(member, member.pulse.failure or "it died", crashed=True)
             elif member.silent_s > SILENT_S:
                 alone = node_id in heard or not self._has_company(member)
                 if node_id not in heard:

@@ -27,9 +27,12 @@ class Follower:
         self._since_s = 0.0
         self._mildest = 0.0
 
-    def follow(self, now_s: float, load: float, least: int, most: int) -> int:
+    def follow(self, now_s: float, load: float | None, least: int, most: int) -> int:
+        """`load` is None while there is no stream."""
+        idle, load = load is None, load or 0.0
+        least = min(most, max(least, int(not idle)))
         count = max(least, min(most, self._count))
-        direction = (load > GROW_ABOVE * count) - (load < SHRINK_BELOW * (count - 1))
+        direction = (load > GROW_ABOVE * count) - (idle or load < SHRINK_BELOW * (count - 1))
         if (direction, count) != (self._direction, self._count):
             self._direction, self._since_s, self._mildest = direction, now_s, load
         self._mildest = (min if direction > 0 else max)(self._mildest, load)
@@ -95,9 +98,7 @@ class Detectors:
             count = max(1, len(right) + sum(room.values()))
             self._follower = Follower(count)
         else:
-            least = min(scale.max, max(scale.min, load is not None))
-            count = self._follower.follow(now_s, load or 0.0, least, scale.max)
-            count = scale.min if load is None and count == 1 else count
+            count = self._follower.follow(now_s, load, scale.min, scale.max)
         rented = {node.id for node in nodes if node.rented}
         for member in _first_to_leave(right, rented)[: max(0, len(right) - count)]:
             self._drain(member, now_s)
@@ -118,7 +119,8 @@ class Detectors:
             # Once a GPU has failed, the next is tried only while CPUs do the work.
             has_failed = any(role == "cuda" for _, role in self._roster.setbacks)
             may_try = not has_failed or (bool(members) and all(one.pulse for one in members))
-            has_gpus = any(one.post.gpus for one in members)
+            ids = {node.id for node in nodes}
+            has_gpus = any(one.post.gpus and one.post.node_id in ids for one in members)
             if self._device == "cuda" or has_gpus or (room and may_try):
                 return shape, room
         return CORE, self._room(now_s, CORE, nodes, members)

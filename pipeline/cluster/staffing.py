@@ -39,7 +39,7 @@ class Staffing:
         spare = []
         for node in sorted(nodes, key=lambda one: (-one.gpus, one.id)):  # the dearest first
             idle = node.rented and node.id not in needed and node.id not in self.resting
-            if idle and load_cores <= SPARE_BELOW * (cores - node.cpus):
+            if idle and node.cpus and load_cores <= SPARE_BELOW * (cores - node.cpus):
                 spare.append(node.id)
                 cores -= node.cpus
         if not spare or self._spare_since_s is None:

@@ -40,10 +40,10 @@ class Whereabouts:
         """The ids of the nodes that cannot read it."""
         return frozenset(self._refusals.get(job, ()))
 
-    def judge(self, job: str, working: Collection[str]) -> Outcome | None:
-        """None while one of the nodes that are `working` has not tried."""
+    def judge(self, job: str, askable: Collection[str]) -> Outcome | None:
+        """None while one of the nodes that are `askable` has not tried."""
         refusals = self._refusals.get(job)
-        if not refusals or any(node_id not in refusals for node_id in working):
+        if not refusals or any(node_id not in refusals for node_id in askable):
             return None
         if awaited := self.known.keys() - {node for node, _ in refusals.values()}:
             return Outcome(False, f"for {_some(awaited)}, as no other node can read it")

@@ -40,8 +40,8 @@ class Scale(BaseModel, frozen=True):
             was_least, was_most = (self.min, self.max) if self.min != self.max else (1, None)
             if most is None and was_most is None:
                 raise UsageError("--min needs --max, which bounds what the cluster may rent")
-            least = _checked(was_least if least is None else least)
             most = _checked(was_most if most is None else most)
+            least = _checked(min(was_least or 0, most) if least is None else least)
             if least > most:
                 raise UsageError(f"--min ({least}) must not be above --max ({most})")
         # Ray counts resources in ten-thousandths, and rounding up could leave room for one less.
