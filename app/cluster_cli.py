@@ -41,7 +41,7 @@ def scale(
     given: Any = count and (int(count) if count.isdecimal() and len(count) < 9 else count.lower())
     with connect(redis) as client:
         wanted = client.scale(given, min=least, max=most, gpu_share=gpu_share)
-        say(f"Scale: {wanted}")
+        print(f"Scale: {wanted}", flush=True)
         _tell_outcome(client, lambda status: status.scale == wanted, ANSWER_S)
 
 

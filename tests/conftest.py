@@ -12,9 +12,10 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# Two lanes run side by side. One mostly waits for cameras. The other computes, at a low priority.
-WAITING = re.compile(r"test_(feed|service|subscribe)\.py|autoscaler")
-ALONE = re.compile(r"test_(cluster|restarts)\.py")  # they compute and keep deadlines
+# Two lanes run side by side: the tests that use the demo, at a low priority, and the others, cameras
+# first. Those that both compute and keep deadlines run alone, at the end.
+FIRST = re.compile(r"test_(feed|service)\.py")
+ALONE = re.compile(r"test_cluster\.py|test_a_restart_of_redis")
 
 
 @contextmanager
@@ -25,19 +26,23 @@ def turn():
         yield
 
 
+def uses_demo(item):
+    return "street" in item.fixturenames
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: bool(ALONE.search(item.nodeid)))
+    items.sort(key=lambda item: (bool(ALONE.search(item.nodeid)), not FIRST.search(item.nodeid)))
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
-        lane = "waiting" if WAITING.search(item.nodeid) else "computing"
+        lane = "demo" if uses_demo(item) or ALONE.search(item.nodeid) else "other"
         item.add_marker(pytest.mark.xdist_group(lane))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    if item.nodeid.endswith("@computing"):
+    if item.nodeid.endswith("@demo"):
         os.nice(max(0, 10 - os.nice(0)))
-    with turn() if WAITING.search(item.nodeid) or ALONE.search(item.nodeid) else nullcontext():
+    with nullcontext() if uses_demo(item) else turn():
         return (yield)
 
 

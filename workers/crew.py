@@ -1,6 +1,7 @@
 """A job's detectors and stream workers, which end with it."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -99,7 +100,9 @@ def _start_workers(stack: ExitStack, redis_url: str, streams: int, room: Room) -
     actor = ray.remote(StreamWorkerActor).options(
         num_cpus=0, label_selector=room.selector, enable_task_events=False
     )
-    workers: list[Any] = [actor.remote(redis_url, -(-room.cpus // count)) for _ in range(count)]
+    workers: list[Any] = [
+        actor.remote(redis_url, math.ceil(room.cpus / count)) for _ in range(count)
+    ]
     for worker in workers:
         stack.callback(ray.kill, worker)
     return workers

@@ -50,11 +50,11 @@ class Agent:
             with suppress(StoreError):
                 self._step()
         status = self._worker.status()
-        costs = [(name, one.live, one.cost) for name, one in status.streams.items() if one.cost]
+        costs = {name: one.cost.cores for name, one in status.streams.items() if one.cost}
         return Pulse(
             engines=status.engines,
             trouble=status.trouble,
-            costs={name: round(cost.cores, 4) for name, _, cost in costs},
+            costs={name: round(cores, 4) for name, cores in costs.items()},
             cameras_detecting=sum(_detecting(one) for one in status.streams.values() if one.live),
             files_detecting=sum(_detecting(one) for one in status.streams.values() if not one.live),
             unreadable=self._unreadable.copy(),
@@ -102,13 +102,7 @@ class Agent:
             owners={name: one.owner for name, one in status.streams.items()},
         )
         commands = [
-            (
-                "SET",
-                keys.activities(self._name),
-                report.model_dump_json(),
-                "EX",
-                str(REPORT_KEPT_S),
-            ),
+            ("SETEX", keys.activities(self._name), str(REPORT_KEPT_S), report.model_dump_json()),
             ("HGETALL", keys.orders(self._name)),
             ("GET", keys.brief(self._name)),
         ]

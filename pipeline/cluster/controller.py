@@ -107,7 +107,8 @@ class Controller:
         self._unstarted = {
             name: one for name, one in self._unstarted.items() if name in stored.posts
         }
-        self._plan, self._survey_due_s = Reconciler(stored, self._device), 0.0
+        self._wishes.read()  # and no survey: one that outlasted the lease would come round for ever
+        self._plan = Reconciler(stored, self._device)
         return self._plan
 
     def _step(self, plan: Reconciler, nodes: list[Node], *, changed: bool) -> None:

@@ -29,10 +29,8 @@ def ring(name: str) -> list[Command]:
 def beat(store: Store, name: str, pulse: Pulse | None, number: int) -> bool:
     """Returns whether it is still on the roster."""
     text = pulse and pulse.model_copy(update={"beat": number}).model_dump_json()
-    return (
-        store.guarded([on_roster(name)], [("HSET", keys.PULSES, name, text)] if text else [])
-        is not None
-    )
+    beating = [("HSET", keys.PULSES, name, text)] if text else []
+    return store.guarded([on_roster(name)], beating) is not None
 
 
 def keep_beating(store: Store, name: str, feel: Callable[[bool], Pulse | None]) -> None:
