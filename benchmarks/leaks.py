@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.cameras import pictures_at_360p
+from benchmarks.cameras import pictures_at
 from tests.churn import add_and_remove, holdings, reconnect
 from tests.rig.clip import encode
 from tests.rig.proxy import faulty_proxy
@@ -30,7 +30,7 @@ def main():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         server = stack.enter_context(rtsp_server(folder))
         stack.enter_context(
-            server.publish("cam", encode(pictures_at_360p(options.video, 50), gop=2))
+            server.publish("cam", encode(pictures_at(360, options.video, 50), gop=2))
         )
         way = stack.enter_context(faulty_proxy(server.port))
         service = stack.enter_context(Service(folder, "--device", "cpu"))
