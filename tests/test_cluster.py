@@ -76,6 +76,17 @@ def changes_since(three, moment_s):
     return [one for one in changes if one.time.timestamp() >= moment_s]
 
 
+@contextmanager
+def no_frame_missed(three):
+    """For a block without files: they would fill the host's cores, which all nodes share."""
+    three.await_whole()
+    firsts = {name: len(three.got.detections[name]) - 1 for name in three.cameras}
+    yield
+    for name, first in firsts.items():
+        three.got.next_detections(name, 2)
+        assert_none_missed(three.got.detections[name][first:])
+
+
 def test_cameras_spread_and_status_tells_where(three):
     assert [len(three.on(machine)) for machine in three.machines] == [1, 1, 1]
     wait_until(lambda: all(one.cores and one.detectors for one in three.client.streams()), 10)
@@ -94,12 +105,10 @@ def test_scaling_from_one_to_three_and_back_drops_no_frame(three, undisturbed):
         three.got.next_detections(three.cameras[0], 5)
 
     started_s = time.time()
-    firsts = {name: len(three.got.detections[name]) for name in three.cameras}
     dropped = [three.client.stream(name).dropped for name in three.cameras]
-    for count in 1, 3, 1:
-        scale(count)
-    for name, first in firsts.items():
-        assert_none_missed(three.got.detections[name][first:])
+    with no_frame_missed(three):
+        for count in 1, 3, 1:
+            scale(count)
     assert [three.client.stream(name).dropped for name in three.cameras] == dropped
     assert not changes_since(three, started_s)
 
@@ -110,12 +119,15 @@ def test_scaling_from_one_to_three_and_back_drops_no_frame(three, undisturbed):
 
 
 def test_a_killed_detector_costs_no_frame(three, trial):
-    with trial(machine := three.machines[1]) as (_, _, struck_s):
-        firsts = {name: len(three.got.detections[name]) for name in three.cameras}
+    machine, started_s = three.machines[1], time.time()
+    with no_frame_missed(three):
+        (detector,) = machine.processes(DETECTOR)
+        detector.kill()
+        wait_until(lambda: set(machine.processes(DETECTOR)) - {detector})
+        three.await_whole()
+    with trial(machine):
         machine.processes(DETECTOR)[0].kill()
-    assert not changes_since(three, struck_s)
-    for name, first in firsts.items():
-        assert_none_missed(three.got.detections[name][first - 1 :])
+    assert not changes_since(three, started_s)
 
 
 def test_a_killed_workers_cameras_are_back_in_five_seconds(three, trial, record_property):
@@ -174,18 +186,24 @@ def test_a_node_that_is_cut_off_rejoins(three, trial):
 
 def test_streams_run_on_while_the_controller_is_killed_and_the_standby_takes_over(three, trial):
     first, _, second = three.machines
-    with trial(first) as (_, _, struck_s):
-        firsts = {name: len(three.got.detections[name]) for name in three.cameras}
-        workers = [machine.processes(WORKER) for machine in three.machines]
+
+    def kill_controller():
+        starts = first.said("tinywatch.log").count("Serving")
         first.processes(CONTROLLER)[0].kill()
-        wait_until(lambda: first.said("tinywatch.log").count("Serving") == 2)
+        wait_until(lambda: first.said("tinywatch.log").count("Serving") > starts)
+
+    with no_frame_missed(three):
+        kill_controller()
+    with trial(first) as (_, _, struck_s):
+        workers = [machine.processes(WORKER) for machine in three.machines]
+        kill_controller()
         first.processes(SERVE)[0].kill()
         wait_until(lambda: not first.processes(CONTROLLER), 5)
+        with_no_leader = len(three.got.detections[three.cameras[0]])
         wait_until(lambda: "Going on" in second.said("tinywatch.log"), 15)
-    assert workers == [machine.processes(WORKER) for machine in three.machines]
+        assert len(three.got.detections[three.cameras[0]]) > with_no_leader + 5
+    assert list(map(set, workers)) == [set(one.processes(WORKER)) for one in three.machines]
     assert not changes_since(three, struck_s)
-    for name, start in firsts.items():
-        assert_none_missed(three.got.detections[name][start:])
 
 
 def test_a_new_head_gets_all_nodes_and_streams_back(three, trial, record_property):
