@@ -24,3 +24,8 @@ def show_path(path: str | os.PathLike[str]) -> str:
 
 def printable(text: str) -> str:
     return "".join(char if char.isprintable() else "?" for char in text)
+
+
+def last_line(output: str) -> str:
+    """Of another program, for a message."""
+    return printable(output.strip().rpartition("\n")[2].strip())

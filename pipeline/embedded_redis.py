@@ -14,7 +14,7 @@ from typing import Self
 
 import redis
 
-from tinywatch.model.errors import TinywatchError
+from tinywatch.model.errors import TinywatchError, last_line
 from tinywatch.pipeline.programs import find_program
 from tinywatch.pipeline.store import connect
 
@@ -92,7 +92,7 @@ class RedisServer:
                 if self._answers():
                     self._ports, self._running = [port], stack.pop_all()
                     return self
-        last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        last_words = last_line(log.read_text(errors="replace"))
         raise TinywatchError(f"{self._program} does not start in {self._folder}: {last_words}")
 
     def __exit__(self, *_: object) -> None:

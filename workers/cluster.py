@@ -62,7 +62,7 @@ class Room:
 
 
 @contextmanager
-def ray_cluster(address: str | None, scratch: Path, object_store_bytes: int) -> Iterator[None]:
+def ray_cluster(address: str | None, scratch: Path, store_bytes: int) -> Iterator[None]:
     """Connects to Ray for the block. A connection that the program already has is used as it is."""
     with ExitStack() as stack:
         stack.enter_context(_environment(QUIET))
@@ -74,7 +74,7 @@ def ray_cluster(address: str | None, scratch: Path, object_store_bytes: int) -> 
                 stack.callback(ray.shutdown)
                 _join(address)
             else:
-                stack.enter_context(_embedded(scratch, object_store_bytes))
+                stack.enter_context(_embedded(scratch, store_bytes))
             if callable(on_terminate) and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray's own prints a native stack
         try:
@@ -153,7 +153,7 @@ def explain(error: BaseException) -> TinywatchError:
 
 
 @contextmanager
-def _embedded(scratch: Path, object_store_bytes: int) -> Iterator[None]:
+def _embedded(scratch: Path, store_bytes: int) -> Iterator[None]:
     import ray
     from ray._private import ray_constants
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -169,7 +169,7 @@ def _embedded(scratch: Path, object_store_bytes: int) -> Iterator[None]:
                 ray.init(
                     "local",
                     include_dashboard=False,
-                    object_store_memory=object_store_bytes,
+                    object_store_memory=store_bytes,
                     log_to_driver=False,
                     logging_level=logging.CRITICAL,
                     _temp_dir=str(scratch / "r"),  # not scratch itself: Ray opens it to everyone

@@ -40,28 +40,12 @@ class RayFleet:
 
     def nodes(self) -> list[Node]:
         if time.monotonic() - self._nodes_s >= NODES_KEPT_S:
-            try:
-                reply = self._gcs.get_cluster_resource_state(timeout_s=HEAD_TIMEOUT_S)
-            except RayError:
-                raise TinywatchError("Ray's head is gone") from None
-            states = WIRE.GetClusterResourceStateReply.FromString(
-                reply
-            ).cluster_resource_state.node_states
-            nodes = {one.node_id.hex(): one for one in states if one.status != WIRE.NodeStatus.DEAD}
-            here = nodes.get(self._here)
-            self._nodes_s, self._nodes = (
-                time.monotonic(),
-                [
-                    self._node(node_id, one)
-                    for node_id, one in nodes.items()
-                    if not self._this_machine_only
-                    or (here and one.node_ip_address == here.node_ip_address)
-                ],
-            )
+            self._nodes = self._read_nodes()
+            self._nodes_s = time.monotonic()
         return self._nodes
 
     def start(self, name: str, post: Post) -> None:
-        if post.role in ("cpu", "cuda"):
+        if post.is_detector:
             actor, arguments = self._detector, [post.role, name]
         else:
             actor, arguments = self._worker, [post.cores, (name, post)]  # type: ignore[list-item]
@@ -120,6 +104,17 @@ class RayFleet:
 
     def _ask(self, name: str) -> None:
         self._questions[name] = self._actor(name).__ray_ready__.remote()
+
+    def _read_nodes(self) -> list[Node]:
+        try:
+            reply = self._gcs.get_cluster_resource_state(timeout_s=HEAD_TIMEOUT_S)
+        except RayError:
+            raise TinywatchError("Ray's head is gone") from None
+        states = WIRE.GetClusterResourceStateReply.FromString(reply).cluster_resource_state
+        alive = (one for one in states.node_states if one.status != WIRE.NodeStatus.DEAD)
+        nodes = [self._node(one.node_id.hex(), one) for one in alive]
+        ours = {node.name for node in nodes if node.id == self._here}
+        return [node for node in nodes if node.name in ours or not self._this_machine_only]
 
     def _node(self, node_id: str, state: Any) -> Node:
         total, free = state.total_resources, state.available_resources

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tinywatch.model.errors import TinywatchError, UsageError, printable
+from tinywatch.model.errors import TinywatchError, UsageError, last_line
 from tinywatch.pipeline.embedded_redis import tethered
 from tinywatch.pipeline.scratch import scratch_folder
 from tinywatch.workers.cluster import (
@@ -143,8 +143,7 @@ def _run(options: list[str], token: dict[str, str], stop: threading.Event) -> tu
                 # `ray start` stays when its raylet leaves in good order, as after a lost head.
                 if started and not (raylet and is_alive(raylet)):
                     break
-        lines = output.read_text(errors="replace").strip().splitlines() or [""]
-        return started, printable(lines[-1].strip())
+        return started, last_line(output.read_text(errors="replace"))
 
 
 def _raylet_of(ray: subprocess.Popen[bytes]) -> psutil.Process | None:

@@ -15,7 +15,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Self
 
-from tinywatch.model.errors import TinywatchError, UsageError, printable
+from tinywatch.model.errors import TinywatchError, UsageError, last_line
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.service.config import Config, Service
 from tinywatch.pipeline.service.folder import lasting_redis
@@ -175,5 +175,5 @@ class _Child:
         if code < 0:
             return f"it was ended by signal {-code}"
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 2000))
-        lines = self._output.read().decode(errors="replace").strip().splitlines() or [""]
-        return f"it ended with status {code}: {printable(lines[-1].strip())}"
+        said = self._output.read().decode(errors="replace")
+        return f"it ended with status {code}: {last_line(said)}"

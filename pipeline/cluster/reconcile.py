@@ -83,7 +83,7 @@ class Reconciler:
         load = self.detecting if goals else None
         self.demand = self._detectors.step(now_s, nodes, world.scale, load)
         detectors = [member for member in roster.members.values() if member.is_detector]
-        serving = [one for one in detectors if one.pulse and one.leaves_at_s is None]
+        serving = [one for one in detectors if one.is_serving]
         on_cpus = Counter(one.post.node_id for one in serving if one.post.role == "cpu")
         each = min(1.0, for_cameras / max(1, len(serving)))
         detecting_cores = {node_id: count * each for node_id, count in on_cpus.items()}

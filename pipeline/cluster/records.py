@@ -42,6 +42,10 @@ class Post(BaseModel, frozen=True):
     cores: int = 1
     gpus: float = 0.0
 
+    @property
+    def is_detector(self) -> bool:
+        return self.role in ("cpu", "cuda")
+
 
 class Pulse(BaseModel, frozen=True):
     """A member's sign of life, twice a second."""

@@ -23,7 +23,7 @@ def describe(plan: Reconciler, world: World, memory: Memory) -> Report:
     on_node = defaultdict(list)
     for member in members:
         on_node[member.post.node_id].append(member)
-    serving = [one for one in members if one.is_detector and one.pulse and one.leaves_at_s is None]
+    serving = [one for one in members if one.is_serving]
     devices = Counter(min(one.pulse.engines, default=one.post.role) for one in serving if one.pulse)
     engines = (one.pulse.engines for one in members if one.pulse and not one.is_detector)
     nodes = sorted(world.nodes.values(), key=lambda node: (len(node.name), node.name))

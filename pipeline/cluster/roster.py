@@ -30,7 +30,12 @@ class Member:
 
     @property
     def is_detector(self) -> bool:
-        return self.post.role in ("cpu", "cuda")
+        return self.post.is_detector
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether it is a detector that takes chunks."""
+        return self.is_detector and self.pulse is not None and self.leaves_at_s is None
 
     @property
     def is_late(self) -> bool:
