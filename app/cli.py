@@ -15,27 +15,26 @@ from tinywatch.app.options import (
     CLASSES,
     IOU,
     MIN_SCORE,
-    AsJson,
     Device,
     Fps,
+    Frames,
     Ray,
     Redis,
     commands,
+    parse_frames,
     split_names,
 )
 from tinywatch.app.service_cli import service
 from tinywatch.app.streams_cli import models, streams
+from tinywatch.app.train_cli import labelled
 from tinywatch.model.errors import TinywatchError, UsageError
 
 app = commands("Object detection on many video streams, with a tiny model for each camera.")
+app.add_typer(labelled)
 app.add_typer(service)
 app.add_typer(cluster)
 app.add_typer(streams, name="streams")
 app.add_typer(models, name="models")
-
-Frames = Annotated[
-    str | None, Option(metavar="A:B", help="Frames of a video file, from 0, with B left out.")
-]
 
 
 @app.command()
@@ -45,7 +44,7 @@ def detect(
     ],
     model: Annotated[str, Option(metavar="FILE", help="A model that `tinywatch train` made.")],
     classes: Annotated[str, CLASSES] = "",
-    min_score: Annotated[float, MIN_SCORE] = 0.5,
+    min_score: Annotated[float | None, MIN_SCORE] = None,
     iou: Annotated[float, IOU] = 0.5,
     across_classes: Annotated[
         bool, Option("--across-classes", help="Apply --iou between classes too.")
@@ -87,51 +86,6 @@ def detect(
 
 
 @app.command()
-def train(
-    data: Annotated[Path, Argument(help="A video file.")],
-    labels: Annotated[Path, Option(metavar="FILE", help="Its boxes, in MOT format.")],
-    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
-    frames: Frames = None,
-    classes: Annotated[
-        str, Option(metavar="A,B", help="Names for the labels' classes. Default: person.")
-    ] = "",
-    arch: Annotated[str, Option(metavar="tinyssd-fast|tinyssd")] = "tinyssd-fast",
-    anchors: Annotated[str, Option(metavar="fitted|textbook")] = "fitted",
-    minutes: Annotated[float | None, Option(help="How long to take. Default: 4.")] = None,
-    epochs: Annotated[
-        float | None, Option(help="Passes over the frames, in place of --minutes.")
-    ] = None,
-    seed: int = 0,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the model at --out.")] = False,
-    ray: Ray = None,
-    device: Device = "auto",
-    as_json: AsJson = False,
-) -> None:
-    """Train a detector on a labelled video, and score it on the last tenth."""
-    from tinywatch.app.train import show_result, training_progress
-    from tinywatch.workers import train
-
-    with training_progress() as on_step:
-        trained = train(
-            data,
-            labels=labels,
-            out=out,
-            frames=parse_frames(frames),
-            classes=split_names(classes),
-            arch=arch,
-            anchors=anchors,
-            minutes=minutes,
-            epochs=epochs,
-            seed=seed,
-            overwrite=overwrite,
-            ray=ray,
-            device=device,
-            on_step=on_step,
-        )
-    show_result(trained, out, as_json=as_json)
-
-
-@app.command()
 def demo(
     folder: Annotated[Path, Option(help="Where to leave the results.")] = Path("demo"),
     video: Annotated[
@@ -144,14 +98,6 @@ def demo(
     from tinywatch.app.demo import run_demo
 
     raise typer.Exit(run_demo(folder, video, model, minutes))
-
-
-def parse_frames(text: str | None) -> slice | None:
-    if text is None:
-        return None
-    if not (ends := re.fullmatch(r"\s*([0-9]{0,12})\s*:\s*([0-9]{0,12})\s*", text)):
-        raise UsageError(f"--frames is written A:B, A: or :B, not {text!r}")
-    return slice(*(int(end) if end else None for end in ends.groups()))
 
 
 def main() -> None:

@@ -1,9 +1,12 @@
 """Options that several commands take."""
 
+import re
 from typing import Annotated
 
 import typer
 from typer import Option
+
+from tinywatch.model.errors import UsageError
 
 Ray = Annotated[
     str | None,
@@ -15,8 +18,12 @@ Redis = Annotated[
 DEVICE = Option(metavar="auto|cpu|cuda", envvar="TINYWATCH_DEVICE")
 Device = Annotated[str, DEVICE]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Frames = Annotated[
+    str | None, Option(metavar="A:B", help="Frames of a video file, from 0, with B left out.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out.")]
 
-MIN_SCORE = Option(help="Leave out boxes that score less.")
+MIN_SCORE = Option(help="Leave out boxes that score less. Default: the model's own limits.")
 IOU = Option(help="Of two boxes that overlap more, keep the better.")
 CLASSES = Option(metavar="A,B", help="Only these classes.")
 Fps = Annotated[
@@ -37,3 +44,11 @@ def commands(about: str) -> typer.Typer:
 
 def split_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def parse_frames(text: str | None) -> slice | None:
+    if text is None:
+        return None
+    if not (ends := re.fullmatch(r"\s*([0-9]{0,12})\s*:\s*([0-9]{0,12})\s*", text)):
+        raise UsageError(f"--frames is written A:B, A: or :B, not {text!r}")
+    return slice(*(int(end) if end else None for end in ends.groups()))

@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from tinywatch.app.options import CLASSES, IOU, MIN_SCORE, AsJson, Fps, Redis, commands, split_names
+from tinywatch.app.options import (
+    CLASSES,
+    IOU,
+    MIN_SCORE,
+    AsJson,
+    Fps,
+    Overwrite,
+    Redis,
+    commands,
+    split_names,
+)
 from tinywatch.app.output import say
 from tinywatch.model.errors import TinywatchError, UsageError
 
@@ -14,7 +24,7 @@ if TYPE_CHECKING:
     from tinywatch.pipeline import Client
 
 streams = commands("Add, change, remove and list the service's streams.")
-models = commands("Add and list the service's models.")
+models = commands("Add, list and export models.")
 
 Model = Annotated[str | None, Option(metavar="FILE|NAME", help="A model's file, or its name.")]
 Classes = Annotated[str | None, CLASSES]
@@ -156,3 +166,25 @@ def list_models(as_json: AsJson = False, redis: Redis = None) -> None:
 
     with connect(redis) as client:
         show_models(client.models(), client.streams(), as_json=as_json)
+
+
+@models.command("export")
+def export_model(
+    model: Annotated[str, Argument(help="A model's file, or its name in the service.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE.onnx", help="Default: MODEL.onnx, in this folder.")
+    ] = None,
+    iou: Annotated[float, IOU] = 0.5,
+    overwrite: Overwrite = False,
+    redis: Redis = None,
+) -> None:
+    """Write one ONNX file for other runtimes, with decoding and NMS inside."""
+    from tinywatch.workers import export
+
+    out = out or Path(f"{Path(model).name}.onnx")
+    if Path(model).is_file() or "/" in model:
+        export(model, out, iou=iou, overwrite=overwrite)
+    else:
+        with connect(redis) as client:
+            export(client.model(model), out, iou=iou, overwrite=overwrite)
+    say(f"Wrote {out}")

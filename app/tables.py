@@ -23,7 +23,7 @@ def show_streams(streams: Sequence["StreamInfo"], *, as_json: bool) -> None:
         (one.name, one.state, one.model, one.fps, one.min_score, one.classes, one.source)
         for one in streams
     ]
-    _show(streams, as_json, _table(header, rows, "No streams"))
+    show(streams, as_json, table(header, rows, "No streams"))
 
 
 def show_models(
@@ -42,7 +42,7 @@ def show_models(
         )
         for one in models
     ]
-    _show(models, as_json, _table(header, rows, "No models"))
+    show(models, as_json, table(header, rows, "No models"))
 
 
 def show_status(status: "Status", *, summary: bool, as_json: bool) -> None:
@@ -66,7 +66,7 @@ def show_status(status: "Status", *, summary: bool, as_json: bool) -> None:
         )
         for one in status.streams
     ]
-    _show(status, as_json, lines if summary else [*lines, "", *_table(header, rows, "No streams")])
+    show(status, as_json, lines if summary else [*lines, "", *table(header, rows, "No streams")])
 
 
 def _cluster_lines(status: "Status") -> list[str]:
@@ -82,7 +82,7 @@ def _cluster_lines(status: "Status") -> list[str]:
 def _node_table(nodes: Sequence["NodeInfo"]) -> list[str]:
     header = "NODE", "STATE", "CPUS", "GPUS", "WORKERS", "DETECTORS", "STREAMS", "DECODING", "NOTE"
     rows = [(dict(node) | {"note": node.note or ""}).values() for node in nodes]
-    return _table(header, rows, "No nodes")
+    return table(header, rows, "No nodes")
 
 
 def _note(stream: "StreamInfo") -> str:
@@ -98,17 +98,17 @@ def show_checks(checks: Sequence["Check"], *, as_json: bool) -> None:
     for check in checks:
         lines.append(f"{check.result:8}{check.subject:9}{check.finding}")
         lines += [f"{'':17}→ {check.advice}"] * bool(check.advice)
-    _show(checks, as_json, lines)
+    show(checks, as_json, lines)
 
 
-def _show(records: object, as_json: bool, lines: Iterable[str]) -> None:
+def show(records: object, as_json: bool, lines: Iterable[str]) -> None:
     with quiet_on_closed_pipe():
         text = to_json(records, indent=2).decode() if as_json else "\n".join(map(printable, lines))
         sys.stdout.buffer.write(f"{text}\n".encode())
         sys.stdout.buffer.flush()
 
 
-def _table(header: Sequence[str], rows: Iterable[Iterable[object]], when_empty: str) -> list[str]:
+def table(header: Sequence[str], rows: Iterable[Iterable[object]], when_empty: str) -> list[str]:
     """Rich's own table wraps long cells, and a row has to stay one line."""
     cells = [header, *([*map(_cell, row)] for row in rows)]
     if len(cells) == 1:

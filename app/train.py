@@ -1,13 +1,21 @@
-"""Showing a training job."""
+"""Showing a training job, a model's scores, and anchors."""
 
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tinywatch.app.progress import Meter
+from tinywatch.app.tables import show, table
+from tinywatch.model.evaluation import Evaluation
 from tinywatch.model.outcome import Step
-from tinywatch.workers.training import Trained
+from tinywatch.model.report import figure
+
+if TYPE_CHECKING:
+    from tinywatch.workers.evaluation import Evaluated
+    from tinywatch.workers.inspection import AnchorStudy
+    from tinywatch.workers.train_result import Trained
 
 
 @contextmanager
@@ -28,39 +36,77 @@ def training_progress() -> Iterator[Callable[[Step], None]]:
         yield show
 
 
-def show_result(trained: Trained, out: Path, *, as_json: bool = False) -> None:
-    spec, scores = trained.model.spec, trained.scores
-    if as_json:
-        result = {
-            "model": str(out),
-            "arch": spec.arch,
-            "classes": spec.classes,
-            "input_size": spec.input_size,
-            "training_frames": _ends(trained.training_frames),
-            "held_out_frames": _ends(trained.held_out_frames),
-            "epochs": round(trained.epochs, 2),
-            "device": trained.device,
-            "ap50_float32": scores.float32,
-            "ap50_int8": scores.int8,
-            "cpu_precision": trained.model.onnx_precision,
-        }
-        print(json.dumps(result))
-        return
-    ap50 = "no labelled boxes there, so no score"
-    if scores.float32 is not None:
-        ap50 = f"AP50 {scores.float32:.3f} in float32, {scores.int8:.3f} in int8"
-    width, height = spec.input_size
-    print(f"Model     {out}: {spec.arch} at {width}×{height}, for {', '.join(spec.classes)}")
-    effort = f"{trained.epochs:.0f} epochs on {trained.device}"
-    print(f"Trained   {_span(trained.training_frames)}, {effort}")
-    print(f"Held out  {_span(trained.held_out_frames)}: {ap50}")
-    print(f"On a CPU  it runs in {trained.model.onnx_precision}", flush=True)
+def show_result(trained: "Trained", out: Path, *, as_json: bool = False) -> None:
+    spec = trained.model.spec
+    record = {
+        "model": str(out),
+        "arch": spec.arch,
+        "input_size": spec.input_size,
+        "training_pictures": trained.training_pictures,
+        "epochs": round(trained.epochs, 2),
+        "device": trained.device,
+        "ap50_float32": trained.scores.float32,
+        "ap50_int8": trained.scores.int8,
+        "cpu_precision": trained.model.onnx_precision,
+        "report": str(trained.report),
+        "tensorboard": trained.tensorboard,
+        "notes": trained.notes,
+    }
+    facts = {"Model": str(out), **trained.facts, "Report": str(trained.report)}
+    _show_scores(trained.evaluation, record, facts, trained.notes, as_json)
 
 
-def _ends(frames: Sequence[int]) -> tuple[int, int]:
-    return frames[0], frames[-1]
+def show_evaluated(evaluated: "Evaluated", *, as_json: bool) -> None:
+    report = str(evaluated.report)
+    record = {"engine": evaluated.engine, "report": report, "notes": evaluated.notes}
+    facts = {"Scored on": evaluated.scored_on, "Engine": evaluated.engine, "Report": report}
+    _show_scores(evaluated.evaluation, record, facts, evaluated.notes, as_json)
 
 
-def _span(frames: Sequence[int]) -> str:
-    span = f"frames {frames[0]} to {frames[-1]}"
-    return span if len(frames) == frames[-1] - frames[0] + 1 else f"{len(frames)} of {span}"
+def show_anchors(study: "AnchorStudy", out: Path, *, as_json: bool) -> None:
+    both = study.fitted, study.textbook
+    rows = [
+        ("Anchors", *(f"{one.anchors:,}" for one in both)),
+        ("Mean best IoU", *(f"{one.mean_iou:.2f}" for one in both)),
+        ("Boxes covered", *(f"{one.covered:.1%}" for one in both)),
+    ]
+    for name in study.fitted.covered_by_class:
+        rows.append((f"  {name}", *(f"{one.covered_by_class[name]:.1%}" for one in both)))
+    for number, maps in enumerate(zip(*(one.shapes_px for one in both), strict=True), 1):
+        rows.append((f"Map {number}", *(" ".join(f"{w}×{h}" for w, h in one) for one in maps)))
+    width, height = study.input_size
+    lines = [*table(("", "FITTED", "TEXTBOOK"), rows, ""), ""]
+    lines.append(f"Sizes are pixels at {width}×{height}. A box is covered at an IoU over 0.5")
+    lines.append(f"They are drawn in {out}")
+    show(asdict(study), as_json, [*lines, *(f"Note: {note}" for note in study.notes)])
+
+
+def _show_scores(
+    scored: Evaluation,
+    record: dict[str, Any],
+    facts: dict[str, str],
+    notes: list[str],
+    as_json: bool,
+) -> None:
+    figures = ("pictures", "ap", "ap50", "ap75", "ap_by_size", "classes")
+    header = "CLASS", "BOXES", "AP50", "AP", "MIN SCORE", "PRECISION", "RECALL"
+    rows = [
+        (
+            one.name,
+            one.boxes,
+            *map(figure, (one.ap50, one.ap)),
+            f"{one.min_score:.2f}",
+            *map(figure, (one.precision, one.recall)),
+        )
+        for one in scored.classes
+    ]
+    sizes = ", ".join(f"{size} {figure(ap)}" for size, ap in scored.ap_by_size.items())
+    lines = [
+        *(f"{name:12}{value}" for name, value in facts.items()),
+        *(f"{'Note':12}{note}" for note in notes),
+        "",
+        *table(header, rows, ""),
+        "",
+        f"AP50 {figure(scored.ap50)}, AP75 {figure(scored.ap75)}, AP {figure(scored.ap)} ({sizes})",
+    ]
+    show(record | {name: getattr(scored, name) for name in figures}, as_json, lines)

@@ -17,6 +17,7 @@ from tinywatch.model.decoding import Query
 from tinywatch.model.engine import load_engine
 from tinywatch.model.layout import LAYOUTS, TEXTBOOK_SIZE
 from tinywatch.model.network import weights_of
+from tinywatch.model.recipe import Recipe
 from tinywatch.model.saved import Model
 from tinywatch.model.spec import ModelSpec
 from tinywatch.model.training import fit
@@ -45,7 +46,7 @@ def main():
     print(f"{'network':14}{'batch':>6}{'engine':>9}{'eager':>9}{'ratio':>7}{'boxes a frame':>15}")
     for arch in LAYOUTS:
         spec = ModelSpec.of(arch, ("red", "blue"), TEXTBOOK_SIZE, box_sizes(data.truths))
-        network = fit(spec, data, torch.device("cuda"), seconds=TRAINING_S)
+        network = fit(Recipe(spec, TEXTBOOK_SIZE, TRAINING_S), data, torch.device("cuda"))
         engine = load_engine(Model(spec, weights_of(network), b"", "float32"), "cuda")
         network = network.to("cuda", memory_format=torch.contiguous_format)
         anchors = torch.from_numpy(spec.anchors_cxcywh()).cuda()

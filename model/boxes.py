@@ -22,12 +22,16 @@ def area(boxes_xyxy: Array) -> Array:
     return (boxes_xyxy[..., 2] - boxes_xyxy[..., 0]) * (boxes_xyxy[..., 3] - boxes_xyxy[..., 1])
 
 
-def iou(a_xyxy: Array, b_xyxy: Array) -> Array:
-    """Intersection over union, element by element; 0 for two empty boxes."""
+def shared_area(a_xyxy: Array, b_xyxy: Array) -> Array:
     xp = namespace(a_xyxy)
     width = xp.minimum(a_xyxy[..., 2], b_xyxy[..., 2]) - xp.maximum(a_xyxy[..., 0], b_xyxy[..., 0])
     height = xp.minimum(a_xyxy[..., 3], b_xyxy[..., 3]) - xp.maximum(a_xyxy[..., 1], b_xyxy[..., 1])
-    shared = width.clip(min=0) * height.clip(min=0)
+    return width.clip(min=0) * height.clip(min=0)
+
+
+def iou(a_xyxy: Array, b_xyxy: Array) -> Array:
+    """Intersection over union, element by element; 0 for two empty boxes."""
+    shared = shared_area(a_xyxy, b_xyxy)
     return shared / (area(a_xyxy) + area(b_xyxy) - shared).clip(min=TINY)
 
 

@@ -28,6 +28,7 @@ class CpuEngine(Engine):
     def __init__(self, model: Model) -> None:
         self.description = f"cpu, ONNX Runtime, {model.onnx_precision}"
         self._anchors = model.spec.anchors_cxcywh()
+        self._min_scores = model.min_scores
         try:
             self._session = open_session(model.onnx)
         except Exception as error:  # ONNX Runtime's errors have no common base
@@ -37,4 +38,4 @@ class CpuEngine(Engine):
         # One picture at a time stays in the cache, and a batch is no faster on a CPU.
         outputs = [self._session.run(None, {"pictures": picture[None]}) for picture in pictures]
         logits, offsets = (np.concatenate(column) for column in zip(*outputs, strict=True))
-        return [sift(logits, offsets, self._anchors, query)]
+        return [sift(logits, offsets, self._anchors, query, self._min_scores)]

@@ -52,6 +52,7 @@ class CudaEngine(Engine):
         self._network = Folded(restore(model.spec, model.weights))
         self._network.to("cuda", torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._anchors = torch.from_numpy(model.spec.anchors_cxcywh()).cuda()
+        self._min_scores = model.min_scores
         width, height = model.spec.input_size
         self._shape = height, width, 3
         self._recordings: dict[int, _Recording] = {}
@@ -74,7 +75,8 @@ class CudaEngine(Engine):
         np.stack(pictures, out=pinned.numpy())
         recording.pictures[:count].copy_(pinned, non_blocking=True)
         recording.graph.replay()
-        return sift(recording.logits[:count], recording.offsets[:count], self._anchors, query)
+        outputs = recording.logits[:count], recording.offsets[:count]
+        return sift(*outputs, self._anchors, query, self._min_scores)
 
     def _record(self, batch_size: int) -> _Recording:
         pictures = torch.zeros(batch_size, *self._shape, dtype=torch.uint8, device="cuda")

@@ -1,46 +1,73 @@
-"""Labelled pictures in memory, and the input size that suits them."""
+"""Labelled pictures."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tinywatch.model.arrays import Picture
 from tinywatch.model.layout import Size
 
 BACKGROUND = 0
-IGNORED = -1
+IGNORED = -1  # whatever the class; lower labels are ignored boxes of one class
 
-SMALL_BOX_PERCENTILE = 10
-SMALL_BOX_PX = 18  # about two cells of the finest map
-LONG_SIDE_PX = (192, 640)
-SIDE_STEP_PX = 32
+Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
+def ignored_label(label: int) -> int:
+    """For a crowd, or a difficult box, of the class that has `label`. It is its own inverse."""
+    return IGNORED - label
+
+
+@dataclass(frozen=True, slots=True)
 class Truth:
-    """One picture's boxes: (M, 4) corners in fractions, and (M,) classes from 1, or IGNORED."""
+    """One picture's boxes: (M, 4) corners in fractions, and (M,) classes from 1, or ignored."""
 
     boxes_xyxy: NDArray[np.float32]
     labels: NDArray[np.int64]
+    areas_px: NDArray[np.float32] | None = None
+    """Of the objects' outlines, or NaN. COCO tells small from large by these."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A labelled picture that has not been read."""
+
+    path: Path
+    frame: int | None
+    """In the video; None for a still."""
+    size: Size
+    truth: Truth
+    mark: int
+    """Tells the picture from others, under any name: 64 bits."""
+    coco_id: object = None
+
+    @property
+    def name(self) -> str:
+        return self.path.name + ("" if self.frame is None else f", frame {self.frame}")
+
+
+class Pictures(Protocol):
+    def __getitem__(self, index: int, /) -> Picture: ...
 
 
 @dataclass(frozen=True)
 class Dataset:
-    pictures: NDArray[np.uint8]
-    """(N, H, W, 3) RGB at the model's input size."""
+    pictures: Pictures
+    """At the model's input size."""
     truths: Sequence[Truth]
 
     def __len__(self) -> int:
         return len(self.truths)
 
-    def __getitem__(self, part: slice) -> Self:
-        return type(self)(self.pictures[part], self.truths[part])
 
-    @property
-    def size(self) -> Size:
-        return Size(self.pictures.shape[2], self.pictures.shape[1])
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """All of them, or else `most` at even steps, with the first and the last."""
+    places = np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
+    return [items[place] for place in places]
 
 
 def pad(truths: Sequence[Truth]) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
@@ -58,12 +85,3 @@ def box_sizes(truths: Sequence[Truth]) -> NDArray[np.float32]:
     """(N, 2) widths and heights of the boxes that are not ignored."""
     boxes = np.concatenate([truth.boxes_xyxy[truth.labels > BACKGROUND] for truth in truths])
     return boxes[:, 2:] - boxes[:, :2]
-
-
-def choose_input_size(boxes_wh: NDArray[np.float32], picture: Size) -> Size:
-    """The smallest size of the picture's shape at which the small boxes stay visible."""
-    sides_px = np.sqrt(boxes_wh.prod(axis=1) * picture.width * picture.height)
-    scale = min(1.0, SMALL_BOX_PX / float(np.percentile(sides_px, SMALL_BOX_PERCENTILE)))
-    scale = float(np.clip(scale * max(picture), *LONG_SIDE_PX)) / max(picture)
-    width, height = (max(2, round(side * scale / SIDE_STEP_PX)) * SIDE_STEP_PX for side in picture)
-    return Size(width, height)

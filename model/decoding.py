@@ -14,6 +14,7 @@ from tinywatch.model.boxes import area, decode_offsets
 from tinywatch.model.errors import UsageError
 from tinywatch.model.nms import nms
 
+DEFAULT_MIN_SCORE = 0.5  # for a class whose own could not be chosen
 MAX_DETECTIONS = 300
 MAX_CANDIDATES = 3000  # for each picture, before suppression
 FEW_ANCHORS = 2500  # NumPy finishes these before a GPU has launched its hundred kernels
@@ -23,7 +24,8 @@ FEW_ANCHORS = 2500  # NumPy finishes these before a GPU has launched its hundred
 class Query:
     """What the caller wants back."""
 
-    min_score: float = 0.5
+    min_score: float | None = None
+    """None for the model's own, which it has for each class."""
     iou_threshold: float = 0.5
     class_ids: tuple[int, ...] | None = None
     """Indices into the model's classes; None for all."""
@@ -32,7 +34,7 @@ class Query:
 
     def __post_init__(self) -> None:
         for name, value in (("minimum score", self.min_score), ("IoU", self.iou_threshold)):
-            if not 0 <= value <= 1:
+            if value is not None and not 0 <= value <= 1:
                 raise UsageError(f"the {name} must be from 0 to 1, not {value}")
 
 
@@ -53,6 +55,8 @@ class Sifted(NamedTuple):
     """The few anchors of a batch that may score enough: a row for each, in order of picture."""
 
     pictures_in_batch: int
+    min_scores: Sequence[float]
+    """For each class."""
     pictures: Array
     logits: Array
     offsets: Array
@@ -64,20 +68,28 @@ def decode(logits: Array, offsets: Array, anchors_cxcywh: Array, query: Query) -
     return finish([sift(logits, offsets, anchors_cxcywh, query)], query)
 
 
-def sift(logits: Array, offsets: Array, anchors_cxcywh: Array, query: Query) -> Sifted:
-    """The first half of `decode`. It needs no softmax, and its result shares no memory."""
+def sift(
+    logits: Array, offsets: Array, anchors_cxcywh: Array, query: Query, own: Sequence[float] = ()
+) -> Sifted:
+    """The first half of `decode`. It needs no softmax, and its result shares no memory.
+
+    `own` is the model's minimum score for each class.
+    """
     xp = namespace(logits)
     count, per_picture, per_anchor = logits.shape
     logits, offsets = logits.reshape(-1, per_anchor), offsets.reshape(-1, 4)
-    # A class scores at most what it would against the background alone.
-    odds = max(query.min_score, 1e-30) / max(1 - query.min_score, 1e-6)
+    if query.min_score is not None or not own:
+        own = [DEFAULT_MIN_SCORE if query.min_score is None else query.min_score] * (per_anchor - 1)
     first, *others = query.class_ids or range(per_anchor - 1)
+    # A class scores at most what it would against the background alone.
+    lowest = min(own[class_id] for class_id in (first, *others))
+    odds = max(lowest, 1e-30) / max(1 - lowest, 1e-6)
     best = logits[:, first + 1]
     for class_id in others:
         best = xp.maximum(best, logits[:, class_id + 1])
     rows = xp.where(best - logits[:, 0] >= log(odds) - 0.1)[0]
     columns = rows // per_picture, logits[rows], offsets[rows], anchors_cxcywh[rows % per_picture]
-    return Sifted(count, *(map(to_numpy, columns) if len(rows) <= FEW_ANCHORS else columns))
+    return Sifted(count, own, *(map(to_numpy, columns) if len(rows) <= FEW_ANCHORS else columns))
 
 
 def finish(batches: Sequence[Sifted], query: Query) -> list[Detections]:
@@ -87,12 +99,14 @@ def finish(batches: Sequence[Sifted], query: Query) -> list[Detections]:
     """
     xp = namespace(batches[0].logits)
     *starts, count = accumulate((one.pictures_in_batch for one in batches), initial=0)
-    parts = [(one.pictures + start, *one[2:]) for one, start in zip(batches, starts, strict=True)]
+    parts = [(one.pictures + start, *one[3:]) for one, start in zip(batches, starts, strict=True)]
     pictures, logits, offsets, anchors = map(xp.concatenate, zip(*parts, strict=True))
     per_anchor = logits.shape[1]
     class_ids = query.class_ids or tuple(range(per_anchor - 1))
 
-    rows, classes, scores = _candidates(pictures, logits, class_ids, query.min_score)
+    by_picture = [one.min_scores for one in batches for _ in range(one.pictures_in_batch)]
+    min_scores = xp.asarray(by_picture, dtype=logits.dtype, device=logits.device)[pictures]
+    rows, classes, scores = _candidates(pictures, logits, class_ids, min_scores)
     pictures, boxes = pictures[rows], decode_offsets(offsets[rows], anchors[rows]).clip(0, 1)
     keep = area(boxes) > 0
     groups = pictures if query.across_classes else pictures * per_anchor + classes
@@ -110,14 +124,14 @@ def finish(batches: Sequence[Sifted], query: Query) -> list[Detections]:
 
 
 def _candidates(
-    pictures: Array, logits: Array, class_ids: tuple[int, ...], min_score: float
+    pictures: Array, logits: Array, class_ids: tuple[int, ...], min_scores: Array
 ) -> tuple[Array, Array, Array]:
     """Row, class and score of all that score enough, by picture and then best first."""
     xp = namespace(logits)
     weights = xp.exp(logits - xp.amax(logits, axis=1, keepdims=True))
     wanted = xp.asarray(class_ids, device=logits.device)
     scores = weights[:, wanted + 1] / weights.sum(axis=1, keepdims=True)
-    row, column = xp.where(scores >= min_score)
+    row, column = xp.where(scores >= min_scores[:, wanted])
     scores, pictures = scores[row, column], pictures[row]
 
     order = xp.argsort(-scores, stable=True)

@@ -1,6 +1,7 @@
-"""From a trained network to a model that serves, in int8 where accuracy holds."""
+"""From a trained network to a model that serves, in float32 and in int8."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,31 +11,10 @@ import torch
 from numpy.typing import NDArray
 from onnxruntime import quantization
 
-from tinywatch.model.cpu_engine import CpuEngine
-from tinywatch.model.dataset import Dataset
-from tinywatch.model.metrics import SCORING, ap50
+from tinywatch.model.arrays import Picture
 from tinywatch.model.network import Folded, TinySSD, weights_of
-from tinywatch.model.outcome import Scores
 from tinywatch.model.saved import Model
 from tinywatch.model.spec import ModelSpec
-
-CALIBRATION_PICTURES = 32
-
-
-def package(
-    spec: ModelSpec, network: TinySSD, trained_on: Dataset, held_out: Dataset
-) -> tuple[Model, Scores]:
-    exact = to_float_model(spec, network)
-    spread = np.linspace(0, len(trained_on) - 1, CALIBRATION_PICTURES, dtype=int)
-    quantized = to_int8_model(exact, trained_on.pictures[spread])
-    scores = Scores(_score(exact, held_out), _score(quantized, held_out))
-    return quantized if scores.int8_holds else exact, scores
-
-
-def _score(model: Model, data: Dataset) -> float | None:
-    engine = CpuEngine(model)
-    found = [engine.detect([picture], SCORING)[0] for picture in data.pictures]
-    return ap50(found, data.truths, len(model.spec.classes))
 
 
 def to_float_model(spec: ModelSpec, network: TinySSD) -> Model:
@@ -53,8 +33,8 @@ def to_float_model(spec: ModelSpec, network: TinySSD) -> Model:
     return Model(spec, weights_of(network), graph.SerializeToString(), "float32")
 
 
-def to_int8_model(model: Model, calibration: NDArray[np.uint8]) -> Model:
-    """Quantizes a float model, taking its activations' ranges from (N, H, W, 3) pictures."""
+def to_int8_model(model: Model, calibration: Sequence[Picture]) -> Model:
+    """Quantizes a float model, taking its activations' ranges from some pictures."""
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         source.write_bytes(model.onnx)
@@ -62,7 +42,7 @@ def to_int8_model(model: Model, calibration: NDArray[np.uint8]) -> Model:
             source,
             target,
             _Calibration(calibration),
-            op_types_to_quantize=["Conv", "Relu", "MaxPool"],
+            op_types_to_quantize=["Conv", "Relu", "MaxPool", "Add", "Resize"],
             per_channel=True,
             reduce_range=True,  # full-range weights saturate on x86 CPUs without VNNI
             activation_type=quantization.QuantType.QUInt8,
@@ -92,7 +72,7 @@ def _read_pixels_as_quantized(graph: onnx.GraphProto) -> None:
 
 
 class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, pictures: NDArray[np.uint8]) -> None:
+    def __init__(self, pictures: Sequence[Picture]) -> None:
         # Black and white pin the input's range to that of a byte, whatever the footage holds.
         first = pictures[0].copy()
         first[0, :2] = [[0], [255]]

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from tinywatch.model.boxes import cxcywh_to_xyxy, iou
+from tinywatch.model.boxes import area, cxcywh_to_xyxy, iou, shared_area
 from tinywatch.model.dataset import BACKGROUND, IGNORED
+from tinywatch.model.recipe import MATCH_IOU
 
-MATCH_IOU = 0.5
 IGNORE_IOU = 0.3
+IGNORE_INSIDE = 0.7  # a crowd is far larger than the anchors on its members
 UNMATCHED = -1
 
 
@@ -40,9 +41,13 @@ def assign(anchors_cxcywh: Tensor, boxes_xyxy: Tensor, labels: Tensor) -> tuple[
 
     Anchors that match nothing are BACKGROUND, or IGNORED where they lie on an ignored box.
     """
-    overlaps = iou(boxes_xyxy[:, :, None], cxcywh_to_xyxy(anchors_cxcywh))
+    corners = cxcywh_to_xyxy(anchors_cxcywh)
+    overlaps = iou(boxes_xyxy[:, :, None], corners)
     matched = match(overlaps, labels > BACKGROUND)
-    on_ignored = ((overlaps > IGNORE_IOU) & (labels == IGNORED)[..., None]).any(dim=1)
-    unmatched_labels = torch.where(on_ignored, IGNORED, BACKGROUND)
+    on_ignored = torch.zeros_like(matched, dtype=torch.int32)
+    picture, box = torch.where(labels < BACKGROUND)
+    inside = shared_area(boxes_xyxy[picture, box, None], corners) > area(corners) * IGNORE_INSIDE
+    on_ignored.index_add_(0, picture, (inside | (overlaps[picture, box] > IGNORE_IOU)).int())
+    unmatched_labels = torch.where(on_ignored > 0, IGNORED, BACKGROUND)
     matched_labels = labels.gather(1, matched.clamp(min=0))
     return torch.where(matched == UNMATCHED, unmatched_labels, matched_labels), matched

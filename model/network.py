@@ -2,14 +2,18 @@
 
 import copy
 from collections.abc import Iterable
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from tinywatch.model.layout import Conv
+from tinywatch.model.saved import Model
 from tinywatch.model.spec import ModelSpec
 
 BACKGROUND_LOGIT = 4.0  # nearly all anchors are background, so start by saying so
@@ -32,6 +36,21 @@ class Layer(nn.Module):
         self.norm = nn.Identity()
 
 
+class Merge(nn.Module):
+    """Adds what a map of half the size has seen to a finer one."""
+
+    def __init__(self, fine_channels: int, coarse_channels: int) -> None:
+        super().__init__()
+        self.narrow = Layer(coarse_channels, Conv(fine_channels, kernel=1))
+        self.blend = Layer(fine_channels, Conv(fine_channels))
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        output: Tensor = self.blend(
+            fine + functional.interpolate(self.narrow(coarse), fine.shape[2:])
+        )
+        return output
+
+
 class TinySSD(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -39,21 +58,26 @@ class TinySSD(nn.Module):
         self.stages = nn.ModuleList()
         widths = []
         channels = 3
-        for stage in spec.layout:
+        layout = spec.layout
+        for stage in layout.stages:
             layers = nn.Sequential()
             for conv in stage:
                 layers.append(Layer(channels, conv))
                 channels = conv.channels
             self.stages.append(layers)
             widths.append(channels)
+        merges = pairwise(widths[: layout.merged + 1])
+        self.merges = nn.ModuleList(Merge(fine, coarse) for fine, coarse in merges)
+        self.pooled_head = layout.pooled_head
+        head = partial(nn.Conv2d, kernel_size=layout.head_kernel, padding=layout.head_kernel // 2)
         self.class_heads = nn.ModuleList()
         self.box_heads = nn.ModuleList()
-        for width, shapes in zip([*widths, channels], spec.anchor_shapes, strict=True):
-            class_head = nn.Conv2d(width, len(shapes) * self.scores_per_anchor, 3, padding=1)
+        for width, shapes in zip([*widths, channels], spec.anchor_shapes, strict=False):
+            class_head = head(width, len(shapes) * self.scores_per_anchor)
             assert class_head.bias is not None
             nn.init.constant_(class_head.bias[:: self.scores_per_anchor], BACKGROUND_LOGIT)
             self.class_heads.append(class_head)
-            self.box_heads.append(nn.Conv2d(width, len(shapes) * 4, 3, padding=1))
+            self.box_heads.append(head(width, len(shapes) * 4))
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """(B, 3, H, W) RGB in 0..1 to logits (B, A, classes + 1) and offsets (B, A, 4).
@@ -65,7 +89,10 @@ class TinySSD(nn.Module):
         for stage in self.stages:
             features = stage(features)
             maps.append(features)
-        maps.append(features.amax(dim=(2, 3), keepdim=True))
+        for index in reversed(range(len(self.merges))):
+            maps[index] = self.merges[index](maps[index], maps[index + 1])
+        if self.pooled_head:
+            maps.append(features.amax(dim=(2, 3), keepdim=True))
         return (
             _predict(self.class_heads, maps, self.scores_per_anchor),
             _predict(self.box_heads, maps, 4),
@@ -105,3 +132,22 @@ def restore(spec: ModelSpec, weights: dict[str, NDArray[Any]]) -> TinySSD:
     network = TinySSD(spec)
     network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     return network.eval()
+
+
+def carry_over(network: TinySSD, spec: ModelSpec, earlier: Model) -> None:
+    """Takes an earlier model's weights: its heads too if the anchors are the same.
+
+    Classes are matched by name, and a new one keeps its fresh weights.
+    """
+    names = ["", *map(str.casefold, spec.classes)]
+    known = ["", *map(str.casefold, earlier.spec.classes)]
+    shared = [(new, known.index(name)) for new, name in enumerate(names) if name in known]
+    for name, tensor in network.state_dict().items():
+        weights = torch.tensor(earlier.weights[name])
+        if "_heads." in name and spec.anchor_shapes != earlier.spec.anchor_shapes:
+            continue
+        if not name.startswith("class_heads."):
+            tensor.copy_(weights)
+            continue
+        for new, old in shared:
+            tensor[new :: len(names)] = weights[old :: len(known)]

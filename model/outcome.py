@@ -1,8 +1,17 @@
 """What training reports, in records that a caller can read without importing torch."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 MAX_INT8_COST = 0.01
+
+
+class Loss(NamedTuple):
+    """A point of the curve: the mean since the one before, for each matched anchor."""
+
+    epochs: float
+    classes: float
+    boxes: float
 
 
 @dataclass(frozen=True)

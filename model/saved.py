@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,11 +11,23 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from tinywatch.model.errors import UsageError, show_path
+from tinywatch.model.outcome import Loss
 from tinywatch.model.spec import ModelSpec
+from tinywatch.model.userfile import write_whole
 
 FORMAT_VERSION = 1
 MAX_MODEL_MB = 64
 WEIGHTS = "weights/"
+
+
+@dataclass(frozen=True)
+class History:
+    """How a model came about. Pictures are known by their marks."""
+
+    losses: tuple[Loss, ...] = ()
+    trained_on: frozenset[int] = frozenset()
+    tuned_on: frozenset[int] = frozenset()
+    """Those on which its minimum scores and its precision were chosen."""
 
 
 @dataclass(frozen=True)
@@ -26,17 +38,24 @@ class Model:
     onnx: bytes
     """The folded network, from (1, H, W, 3) uint8 to logits and offsets."""
     onnx_precision: str
+    min_scores: tuple[float, ...] = ()
+    """For each class, the score from which a box is reported unless the caller says otherwise."""
+    history: History = field(default_factory=History)
 
     def to_bytes(self) -> bytes:
         manifest = {
             "format_version": FORMAT_VERSION,
             "onnx_precision": self.onnx_precision,
+            "min_scores": self.min_scores,
+            "losses": self.history.losses,
             **asdict(self.spec),
         }
         # safetensors writes an array's memory as it lies, which for channels-last is not in order.
         entries = {WEIGHTS + name: array.copy(order="C") for name, array in self.weights.items()}
         entries["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
         entries["onnx"] = np.frombuffer(self.onnx, np.uint8)
+        entries["trained_on"] = np.array(sorted(self.history.trained_on), np.uint64)
+        entries["tuned_on"] = np.array(sorted(self.history.tuned_on), np.uint64)
         return safetensors.numpy.save(entries)
 
     @classmethod
@@ -49,22 +68,20 @@ class Model:
                     f"its format version is {version}, and this tinywatch reads {FORMAT_VERSION}"
                 )
             onnx = entries.pop("onnx").tobytes()
+            history = History(
+                tuple(Loss(*map(float, row)) for row in manifest["losses"]),
+                *(frozenset(entries.pop(name).tolist()) for name in ("trained_on", "tuned_on")),
+            )
+            spec, scores = ModelSpec.from_json(manifest), tuple(map(float, manifest["min_scores"]))
+            if len(scores) not in (0, len(spec.classes)) or not all(0 <= s <= 1 for s in scores):
+                raise ValueError
             weights = {name.removeprefix(WEIGHTS): array for name, array in entries.items()}
-            return cls(ModelSpec.from_json(manifest), weights, onnx, manifest["onnx_precision"])
+            return cls(spec, weights, onnx, manifest["onnx_precision"], scores, history)
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
             raise UsageError("it is not a tinywatch model, or it is damaged") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the whole file or none of it."""
-        partial = Path(f"{os.fspath(path)}.{os.getpid()}.part")
-        try:
-            with partial.open("wb") as file:
-                file.write(self.to_bytes())
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_whole(Path(path), self.to_bytes())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -25,8 +25,9 @@ class ModelSpec:
             raise ValueError("it has no classes")
         if not all(0 < side <= MAX_INPUT_SIDE_PX for side in self.input_size):
             raise ValueError(f"its input's sides must be 1 to {MAX_INPUT_SIDE_PX} pixels")
-        if len(self.anchor_shapes) != len(self.layout) + 1 or not all(self.anchor_shapes):
-            raise ValueError(f"it needs anchor shapes for each of {len(self.layout) + 1} maps")
+        maps = len(feature_maps(self.layout, self.input_size))
+        if len(self.anchor_shapes) != maps or not all(self.anchor_shapes):
+            raise ValueError(f"it needs anchor shapes for each of {maps} maps")
 
     @classmethod
     def of(
@@ -35,27 +36,32 @@ class ModelSpec:
         classes: tuple[str, ...],
         input_size: Size,
         boxes_wh: NDArray[np.float32] | None = None,
+        layout: Layout | None = None,
     ) -> Self:
         """A preset network, with anchors fitted to `boxes_wh`, or else the textbook's."""
-        layout = LAYOUTS[arch]
-        if boxes_wh is None:
-            return cls(arch, classes, input_size, layout, textbook_shapes(input_size))
-        shapes = fit_shapes(boxes_wh, feature_maps(layout, input_size))
-        return cls(arch, classes, input_size, layout, shapes)
+        layout = layout or LAYOUTS[arch]
+        maps = feature_maps(layout, input_size)
+        shapes = textbook_shapes(input_size) if boxes_wh is None else fit_shapes(boxes_wh, maps)
+        return cls(arch, classes, input_size, layout, shapes[: len(maps)])
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        stages = tuple(tuple(Conv(**conv) for conv in one) for one in fields["layout"]["stages"])
         return cls(
             arch=str(fields["arch"]),
             classes=tuple(map(str, fields["classes"])),
             input_size=Size(*map(int, fields["input_size"])),
-            layout=tuple(tuple(Conv(**conv) for conv in stage) for stage in fields["layout"]),
+            layout=Layout(**fields["layout"] | {"stages": stages}),
             anchor_shapes=tuple(
                 tuple((float(width), float(height)) for width, height in shapes)
                 for shapes in fields["anchor_shapes"]
             ),
         )
 
-    def anchors_cxcywh(self) -> NDArray[np.float32]:
-        return place_anchors(self.anchor_shapes, feature_maps(self.layout, self.input_size))
+    def anchors_cxcywh(self, crop: Size | None = None) -> NDArray[np.float32]:
+        """In fractions of the input, or of a crop from it, where they keep their size in pixels."""
+        size = crop or self.input_size
+        anchors = place_anchors(self.anchor_shapes, feature_maps(self.layout, size))
+        anchors[:, 2:] *= np.divide(self.input_size, size, dtype=np.float32)
+        return anchors

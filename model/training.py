@@ -1,35 +1,51 @@
-"""The optimisation loop."""
+"""The optimisation loop, on one worker's share of the data."""
 
+import copy
+import ctypes
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
-from tinywatch.model.augment import augment
+from tinywatch.model.augment import augmented_batch
 from tinywatch.model.cuda_engine import check_gpu
-from tinywatch.model.dataset import Dataset, pad
+from tinywatch.model.dataset import Dataset
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.loss import ssd_loss
-from tinywatch.model.network import TinySSD
-from tinywatch.model.outcome import Step
-from tinywatch.model.spec import ModelSpec
+from tinywatch.model.loss import Targets, make_targets, ssd_loss
+from tinywatch.model.network import TinySSD, carry_over
+from tinywatch.model.outcome import Loss, Step
+from tinywatch.model.recipe import Recipe
+from tinywatch.model.saved import Model
+from tinywatch.model.team import Team
 
-BATCH_SIZE = {"cpu": 4, "cuda": 32}
-LEARNING_RATE = 3e-3
+BATCH_PIXELS = {"cpu": 8 * 160 * 128, "cuda": 64 * 160 * 128}
+MIN_BATCH = {"cpu": 4, "cuda": 16}
+LEARNING_RATE = 6e-3
+FINE_TUNING_RATE = 2e-3
 WEIGHT_DECAY = 0.3
 WARM_UP = 0.03
+AVERAGED_SHARE = 0.2  # of the steps so far, roughly, that the averaged weights remember
 MAX_GRADIENT_NORM = 10.0
+CURVE_POINTS = 200
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(wanted: str) -> torch.device:
     """For "auto", a GPU only if this PyTorch can really run a convolution on it."""
-    if wanted != "auto":
-        return torch.device(wanted)
+    if wanted == "cpu":
+        return torch.device("cpu")
     try:
         check_gpu()
     except TinywatchError:
+        if wanted == "cuda":
+            raise
         return torch.device("cpu")
     return torch.device("cuda")
 
@@ -42,59 +58,164 @@ def mixed_precision_pays(device: torch.device) -> bool:
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-def learning_rate(done: float) -> float:
-    """A short linear warm-up, then half a cosine down to zero."""
-    return LEARNING_RATE * min(1.0, 0.05 + done / WARM_UP) * (1 + math.cos(math.pi * done)) / 2
+def reuse_memory() -> None:
+    """For a process that only trains: glibc would hand each step's tensors back to the system."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 512 << 20)
 
 
-def fit(
-    spec: ModelSpec,
-    data: Dataset,
-    device: torch.device,
-    *,
-    seconds: float = math.inf,
-    epochs: float = math.inf,
-    seed: int = 0,
-    on_step: Callable[[Step], None] = lambda _: None,
-) -> TinySSD:
-    """Trains a new network until `seconds` or `epochs` are over, and returns it on the CPU."""
-    torch.manual_seed(seed)
-    network = TinySSD(spec).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    anchors = torch.from_numpy(spec.anchors_cxcywh()).to(device)
-    groups: list[dict[str, Any]] = [
-        {"params": [weight for weight in network.parameters() if weight.ndim > 1]},
-        {"params": [bias for bias in network.parameters() if bias.ndim == 1], "weight_decay": 0},
-    ]
-    optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
-    mixed = mixed_precision_pays(device)
-    started_s, seen, done = time.monotonic(), 0, 0.0
-    for batch in _batches(data, BATCH_SIZE[device.type], device):
-        pictures, boxes, labels = augment(*batch)
-        for group in optimiser.param_groups:
-            group["lr"] = learning_rate(done)
-        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            logits, offsets = network(pictures)
-        loss = ssd_loss(logits.float(), offsets.float(), anchors, boxes, labels)
-        optimiser.zero_grad()
-        torch.autograd.backward(loss)
-        torch.nn.utils.clip_grad_norm_(network.parameters(), MAX_GRADIENT_NORM, foreach=True)
-        optimiser.step()
-
-        seen += len(pictures)
-        done = min(1.0, max((time.monotonic() - started_s) / seconds, seen / len(data) / epochs))
-        on_step(Step(done, seen / len(data), loss.item()))
-        if done == 1:
-            break
-    trained: TinySSD = network.cpu().eval()
-    return trained
+def schedule(done: float) -> float:
+    """The share of the full learning rate: a short linear warm-up, then half a cosine to zero."""
+    return min(1.0, 0.05 + done / WARM_UP) * (1 + math.cos(math.pi * done)) / 2
 
 
-def _batches(data: Dataset, size: int, device: torch.device) -> Iterator[list[torch.Tensor]]:
-    """Pictures, boxes and labels without end, shuffled anew for each epoch."""
-    queue: list[int] = []
-    while True:
-        while len(queue) < size:
-            queue += torch.randperm(len(data)).tolist()
-        chosen, queue = queue[:size], queue[size:]
-        columns = data.pictures[chosen], *pad([data.truths[index] for index in chosen])
-        yield [torch.from_numpy(column).to(device) for column in columns]
+@dataclass
+class Progress:
+    """The place in the schedule, and the losses so far."""
+
+    seconds: float
+    spent_s: float = 0.0
+    steps: int = 0
+    epochs: float = 0.0
+    done: float = 0.0
+    points: list[tuple[int, float, dict[str, float]]] = field(default_factory=list)
+    pending: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
+    """Since the last point: the losses for classes and for boxes, and the matched anchors."""
+
+    def add(self, sums: list[float], rate: float) -> float:
+        """Returns the loss at the latest point."""
+        self.pending = [old + new for old, new in zip(self.pending, sums, strict=True)]
+        if self.done * CURVE_POINTS >= len(self.points) or self.done == 1:
+            classes, boxes = (total / max(self.pending[2], 1) for total in self.pending[:2])
+            values = {"loss/classes": classes, "loss/boxes": boxes, "loss/total": classes + boxes}
+            values |= {"learning_rate": rate, "epochs": self.epochs}
+            self.points.append((self.steps, time.time(), values))
+            self.pending = [0.0, 0.0, 0.0]
+        return self.points[-1][2]["loss/total"]
+
+    def curve(self) -> tuple[Loss, ...]:
+        rows = (values for _, _, values in self.points)
+        return tuple(Loss(row["epochs"], row["loss/classes"], row["loss/boxes"]) for row in rows)
+
+
+class Trainer:
+    """Every worker has one, and all keep the same weights. `pictures` counts those of all."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: Dataset,
+        device: torch.device,
+        team: Team | None = None,
+        pictures: int | None = None,
+        earlier: Model | None = None,
+    ) -> None:
+        self._recipe, self._data, self._device = recipe, data, device
+        self._team = team or Team()
+        torch.manual_seed(recipe.seed)
+        self.network = TinySSD(recipe.spec)
+        if earlier:
+            carry_over(self.network, recipe.spec, earlier)
+        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.average = copy.deepcopy(self.network).eval()
+        self._pairs = [_floats(self.average), _floats(self.network)]
+        self._weights = list(self.network.parameters())
+        groups: list[dict[str, Any]] = [
+            {"params": [weight for weight in self._weights if weight.ndim > 1]},
+            {"params": [bias for bias in self._weights if bias.ndim == 1], "weight_decay": 0},
+        ]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
+        self.progress = Progress(recipe.seconds)
+        self._rate = FINE_TUNING_RATE if earlier else LEARNING_RATE
+        self._anchors = torch.from_numpy(recipe.spec.anchors_cxcywh(recipe.crop)).to(device)
+        self._mixed = mixed_precision_pays(device)
+        crop_px = math.prod(recipe.crop)
+        self.batch_size = max(MIN_BATCH[device.type], BATCH_PIXELS[device.type] // crop_px)
+        all_px = (pictures or len(data)) * math.prod(recipe.spec.input_size)
+        self._epochs_a_step = self.batch_size * self._team.size * crop_px / all_px
+
+    def steps(self, should_stop: Callable[[], bool] = lambda: False) -> Iterator[Step]:
+        """Until the time or the epochs are over, or any worker should stop."""
+        progress, last_s, stop = self.progress, time.monotonic(), 0.0
+        while progress.done < 1 and not stop:
+            pictures, targets = self.next_batch()
+            now_s = time.monotonic()
+            # The first worker's clock is everybody's, so that all end on the same step.
+            told = [0 if self._team.rank else now_s - last_s, should_stop()]
+            *sums, passed_s, stop = self.find_gradients(pictures, targets, told)
+            rate = self._rate * schedule(progress.done)
+            self._descend(rate)
+            last_s = now_s
+            progress.steps += 1
+            progress.spent_s += passed_s
+            progress.epochs += self._epochs_a_step
+            shares = progress.spent_s / progress.seconds, progress.epochs / self._recipe.epochs
+            progress.done = min(1.0, max(shares))
+            yield Step(progress.done, progress.epochs, progress.add(sums, rate))
+
+    def next_batch(self) -> tuple[Tensor, Targets]:
+        """It depends only on the seed, the worker and the step, so a resumed run sees the same."""
+        count, first = len(self._data), self.progress.steps * self.batch_size
+        seed = self._recipe.seed, self._team.rank
+        places = range(first, first + self.batch_size)
+        chosen = [int(_order(count, (*seed, place // count))[place % count]) for place in places]
+        random = np.random.default_rng((*seed, self.progress.steps, 1))
+        pictures, *truths = augmented_batch(
+            self._data, chosen, self._recipe.crop, random, self._device
+        )
+        return pictures, make_targets(self._anchors, *truths)
+
+    def find_gradients(self, pictures: Tensor, targets: Targets, told: list[float]) -> list[float]:
+        """Leaves in each weight the gradient of all workers' loss, divided by all their matches.
+
+        Returns the sums over the workers: two losses, the matches, and what each `told`.
+        """
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
+            logits, offsets = self.network(pictures)
+        losses = ssd_loss(logits.float(), offsets.float(), targets, mining=self._recipe.mining)
+        gradients = torch.autograd.grad(losses.sum(), self._weights)
+        more = losses.new_tensor([len(targets.boxes_xyxy), *told])
+        message = torch.cat([losses.detach(), more, *(_in_memory_order(one) for one in gradients)])
+        self._team.add_up(message)
+        head, flat = message.tensor_split([2 + len(more)])
+        sums: list[float] = head.tolist()
+        if not math.isfinite(sums[0] + sums[1]):
+            raise TinywatchError("the loss is no longer a number: try another --seed")
+        flat /= max(sums[2], 1)
+        flat *= (MAX_GRADIENT_NORM / flat.norm()).clamp(max=1)
+        parts = torch.split(flat, [weight.numel() for weight in self._weights])
+        for weight, part in zip(self._weights, parts, strict=True):
+            weight.grad = part.as_strided(weight.shape, weight.stride())
+        return sums
+
+    def trained(self) -> TinySSD:
+        """The averaged weights, on the CPU."""
+        return copy.deepcopy(self.average).cpu()
+
+    def _descend(self, rate: float) -> None:
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate
+        self.optimiser.step()
+        torch._foreach_lerp_(*self._pairs, 1 / (1 + self.progress.steps * AVERAGED_SHARE))  # type: ignore[call-overload]
+
+
+def fit(recipe: Recipe, data: Dataset, device: torch.device) -> TinySSD:
+    """Trains in this process."""
+    trainer = Trainer(recipe, data, device)
+    for _ in trainer.steps():
+        pass
+    return trainer.trained()
+
+
+def _floats(network: TinySSD) -> list[Tensor]:
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+
+
+def _in_memory_order(gradient: Tensor) -> Tensor:
+    return (gradient.permute(0, 2, 3, 1) if gradient.ndim == 4 else gradient).flatten()
+
+
+@lru_cache(4)
+def _order(count: int, seed: tuple[int, ...]) -> NDArray[np.int64]:
+    return np.random.default_rng(seed).permutation(count)

@@ -54,6 +54,7 @@ class AsyncClient:
     drain = _in_thread(Client.drain)
     add_model = _in_thread(Client.add_model)
     models = _in_thread(Client.models)
+    model = _in_thread(Client.model)
     forget_group = _in_thread(Client.forget_group)
 
     async def wait(self, name: str, timeout_s: float | None = None) -> StreamInfo:

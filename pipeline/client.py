@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from weakref import WeakSet
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
@@ -19,7 +19,7 @@ from tinywatch.pipeline.inbox import Inbox
 from tinywatch.pipeline.programs import home
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.folder import stored_url
-from tinywatch.pipeline.service.models import Revision
+from tinywatch.pipeline.service.models import Revision, find
 from tinywatch.pipeline.service.scale import Scale
 from tinywatch.pipeline.service.sheet import Sheet, read_sheet
 from tinywatch.pipeline.service.status import Status, StreamInfo, read_status
@@ -27,6 +27,9 @@ from tinywatch.pipeline.service.submit import Submission
 from tinywatch.pipeline.sources import PathLike, check_name, mend_name
 from tinywatch.pipeline.store import RedisAwayError, Store, read_record, redis_errors
 from tinywatch.pipeline.subscription import Start
+
+if TYPE_CHECKING:
+    from tinywatch.model.saved import Model
 
 log = logging.getLogger(__name__)
 
@@ -170,6 +173,15 @@ class Client:
             return [
                 one for _, model in sorted(self._catalog.models.items()) for one in model.revisions
             ]
+
+    def model(self, name: str) -> "Model":
+        """The latest revision, or the one in `gate@2`, to save, export or run."""
+        from tinywatch.model.saved import Model  # the client imports NumPy only for this
+
+        with self._catalog.lock:
+            self._catalog.refresh()
+            digest = find(self._catalog.models, name).digest
+        return Model.from_bytes(self._catalog.store.get_model(digest))
 
     def subscribe(
         self,

@@ -8,10 +8,9 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from tinywatch.model.errors import TinywatchError
+from tinywatch.model.layout import past_the_limit
 from tinywatch.pipeline.sources import Source
 
-MAX_SIDE_PX = 16_384
-MAX_MEGAPIXELS = 70
 READ_TIMEOUT_S = 8.0
 NO_ANSWER = "it does not answer"
 NOT_VIDEO = {"tty", "bin", "xbin", "adf", "idf", "image2", "concat"}  # text, stills, lists
@@ -94,11 +93,8 @@ def video_stream(container: InputContainer) -> av.VideoStream:
 
 
 def check_size(width: int, height: int) -> None:
-    if max(width, height) > MAX_SIDE_PX or width * height > MAX_MEGAPIXELS * 1e6:
-        raise NotVideoError(
-            f"its pictures are {width}×{height}, past the limit of {MAX_SIDE_PX} pixels a side"
-            f" and {MAX_MEGAPIXELS} megapixels",
-        )
+    if problem := past_the_limit(width, height):
+        raise NotVideoError(f"its pictures are {problem}")
 
 
 def kind_of(container: InputContainer) -> str:

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.model.userfile import identity
 from tinywatch.pipeline.encoder import is_ours
 from tinywatch.pipeline.journal import Journal
 from tinywatch.pipeline.sources import Source, expand, name_variants
 from tinywatch.pipeline.store import Position
-
-IDENTIFYING_BYTES = 64 << 10
 
 
 @dataclass(eq=False)
@@ -86,11 +85,7 @@ def _identify(source: Source) -> tuple[str, int]:
         place = os.fsencode(source.location.partition("://")[2].rpartition("@")[2])
         return hashlib.scrypt(place, salt=b"tinywatch", n=4096, r=8, p=1, dklen=8).hex(), 0
     path = Path(source.location)
-    digest = hashlib.sha256(os.fsencode(path.name))
-    if size_bytes := path.stat().st_size:
-        with path.open("rb") as file:
-            digest.update(file.read(IDENTIFYING_BYTES))
-    return digest.hexdigest()[:32], size_bytes
+    return identity(path, os.fsencode(path.name)), path.stat().st_size
 
 
 def name_tasks(tasks: Sequence[Task], journal: Journal | None) -> Names:

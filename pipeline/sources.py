@@ -11,16 +11,12 @@ from typing import Self, TypeAlias
 from urllib.parse import quote
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.model.userfile import VIDEO_SUFFIXES
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 MAX_NAME_LENGTH = 64
-VIDEO_SUFFIXES = re.compile(
-    r"\.(3g[2p]|asf|avi|dav|f[4l]v|h?26[45]|hevc|m2ts|m4v|mjpe?g|mkv|mov|mp4|mpe?g|mts|mxf|ogv|ts"
-    r"|vob|webm|wmv|y4m)",
-    re.IGNORECASE,
-)
 URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]*)://(.*?)\s*", re.DOTALL)
 HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9A-Za-z:.%]+\])(:\d{1,5})?(?=[/?#]|$)")
 

@@ -7,8 +7,8 @@ from typing import Self, TypeAlias
 
 import av
 
+from tinywatch.model.layout import MAX_MEGAPIXELS
 from tinywatch.pipeline.container import (
-    MAX_MEGAPIXELS,
     READ_TIMEOUT_S,
     VideoError,
     check_size,

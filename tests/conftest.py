@@ -112,12 +112,17 @@ def any_redis(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def toy_file(toy, tmp_path_factory):
-    """A model that knows red and blue, for tests that need no demo."""
+def exact(toy):
     from tinywatch.model.export import to_float_model
 
+    return to_float_model(toy.spec, toy.network)
+
+
+@pytest.fixture(scope="session")
+def toy_file(exact, tmp_path_factory):
+    """A model that knows red and blue, for tests that need no demo."""
     path = tmp_path_factory.mktemp("toy") / "toy"
-    to_float_model(toy.spec, toy.network).save(path)
+    exact.save(path)
     return path
 
 

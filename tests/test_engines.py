@@ -2,31 +2,29 @@ import json
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import cycle, product
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 
 from tests.toy import assert_finds_the_same, eager
 from tinywatch.model import export
+from tinywatch.model.bundle import bundled
+from tinywatch.model.cpu_engine import open_session
 from tinywatch.model.dataset import IGNORED, Truth
 from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.engine import load_engine
 from tinywatch.model.errors import UsageError
 from tinywatch.model.metrics import SCORING, ap50
 from tinywatch.model.names import class_ids
-from tinywatch.model.network import restore
-from tinywatch.model.outcome import Scores
-from tinywatch.model.saved import Model
+from tinywatch.model.outcome import Loss, Scores
+from tinywatch.model.saved import History, Model
 from tinywatch.pipeline.detector import Detector, Request
 
 QUERY = Query(min_score=0.2)
-
-
-@pytest.fixture(scope="module")
-def exact(toy):
-    return export.to_float_model(toy.spec, toy.network)
 
 
 def test_training_learns_pictures_that_it_has_not_seen(toy):
@@ -48,15 +46,6 @@ def test_the_int8_engine_agrees_with_eager_pytorch(toy, exact):
     assert_finds_the_same(found, expected, sure=0.7, min_iou=0.7, score_tolerance=0.1)
 
 
-def test_a_quantization_that_costs_accuracy_is_not_served(toy, exact, monkeypatch):
-    other = restore(toy.spec, {name: 0 * array for name, array in exact.weights.items()})
-    ruined = export.to_float_model(toy.spec, other)
-    monkeypatch.setattr(export, "to_int8_model", lambda *_: ruined)
-    model, scores = export.package(toy.spec, toy.network, toy.data, toy.unseen)
-    assert scores.int8 < 0.5 < scores.float32
-    assert model.onnx != ruined.onnx
-
-
 def test_int8_needs_a_measured_cost_under_a_hundredth():
     assert Scores(0.9, 0.891).int8_holds
     assert not Scores(0.9, 0.889).int8_holds
@@ -71,9 +60,39 @@ def test_a_detection_on_an_ignored_box_is_no_false_alarm():
     assert ap50(found, [Truth(boxes[:0], np.array([], int))], 1) is None
 
 
+def test_each_class_has_its_own_minimum_score_unless_the_caller_gives_one(toy, exact):
+    models = {
+        "a": replace(exact, min_scores=(0.1, 0.99)),
+        "b": replace(exact, min_scores=(0.99, 0.1)),
+    }
+    detector = Detector(lambda name: models[name].to_bytes(), "cpu")
+    chunk = [Request(name, Query(), one) for one in toy.unseen.pictures for name in models]
+    for request, found in zip(chunk, detector.detect(chunk).found, strict=True):
+        (every,) = detector.detect([request._replace(query=Query(0.1))]).found
+        own = np.float32(models[request.model_digest].min_scores)[every.class_ids]
+        assert np.array_equal(found.scores, every.scores[every.scores >= own])
+    assert {len(one.scores) > 0 for one in detector.detect(chunk).found} == {True, False}
+
+
+def test_the_exported_file_finds_what_the_engine_finds(toy, exact):
+    for model in exact, export.to_int8_model(exact, toy.data.pictures[:8]):
+        model = replace(model, min_scores=(0.05, 0.4))
+        onnx.checker.check_model(content := bundled(model), full_check=True)
+        session = open_session(content)
+        assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["red", "blue"]
+        found = [session.run(None, {"pictures": one[None]}) for one in toy.unseen.pictures]
+        expected = load_engine(model).detect(toy.unseen.pictures, Query())
+        assert [len(one[1]) for one in found] == [len(one.scores) for one in expected]
+        assert 0 in [len(one[1]) for one in found]
+        found = [Detections(*one) for one in found]
+        assert_finds_the_same(found, expected, sure=0.4, min_iou=0.999, score_tolerance=1e-5)
+
+
 def test_a_saved_model_opens_the_same(toy, exact, tmp_path):
-    exact.save(tmp_path / "toy")
+    history = History((Loss(1, 2, 3),), frozenset({2**64 - 1, 7}))
+    replace(exact, min_scores=(0.3, 0.6), history=history).save(tmp_path / "toy")
     loaded = Model.load(tmp_path / "toy")
+    assert (loaded.min_scores, loaded.history) == ((0.3, 0.6), history)
     assert (loaded.spec, loaded.onnx) == (exact.spec, exact.onnx)
     assert all(np.array_equal(loaded.weights[name], one) for name, one in exact.weights.items())
     assert [path.name for path in tmp_path.iterdir()] == ["toy"]

@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tinywatch.model import anchors, boxes
-from tinywatch.model.augment import augment
-from tinywatch.model.dataset import choose_input_size
+from tinywatch.model.augment import cut_out
+from tinywatch.model.dataset import IGNORED, Truth
 from tinywatch.model.layout import FAST, LAYOUTS, TEXTBOOK, Size, feature_maps
 from tinywatch.model.network import TinySSD
+from tinywatch.model.recipe import choose_input_size
 from tinywatch.model.spec import ModelSpec
 
 seeds = st.integers(0, 2**32 - 1)
@@ -100,20 +101,19 @@ def test_fitted_anchors_cover_small_boxes_that_the_textbooks_miss():
 
 @given(st.integers(16, 8000), st.integers(16, 8000), st.floats(0.001, 1))
 def test_the_chosen_input_size_is_always_usable(width, height, side):
-    size = choose_input_size(np.array([[side, side]], np.float32), Size(width, height))
+    size = choose_input_size(side * side, Size(width, height))
     assert all(64 <= length <= 640 and length % 32 == 0 for length in size)
     assert (size.width - size.height) * (width - height) >= 0
 
 
-@given(seeds)
-def test_augmented_boxes_stay_on_their_pixels(seed):
-    torch.manual_seed(seed)
-    pictures = torch.zeros(2, 60, 80, 3, dtype=torch.uint8)
-    pictures[:, 15:36, 24:40] = 255
-    corners = torch.tensor([[[24 / 80, 15 / 60, 40 / 80, 36 / 60], [0, 0, 0, 0]]] * 2)
-    warped, moved, labels = augment(pictures, corners, torch.tensor([[1, 0]] * 2))
-    assert labels[:, 1].tolist() == [0, 0]
-    for picture, box in zip(warped.mean(dim=1), moved[:, 0], strict=True):
-        rows, columns = torch.where(picture > (picture.min() + picture.max()) / 2)
-        drawn = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
-        assert torch.allclose(drawn.float(), box * torch.tensor([80, 60, 80, 60]), atol=1.5)
+@given(seeds, st.sampled_from([(32, 32), (64, 96), (128, 160)]))
+def test_augmented_boxes_stay_on_their_pixels(seed, shape):
+    picture, crop = np.zeros((64, 96, 3), np.uint8), np.zeros((*shape, 3), np.uint8)
+    picture[15:36, 24:40] = 255
+    truth = Truth(np.float32([[24 / 96, 15 / 64, 40 / 96, 36 / 64]]), np.array([2]))
+    moved = cut_out(picture, truth, crop, np.random.default_rng(seed))
+    assert set(moved.labels) <= {2, IGNORED}
+    rows, columns = np.where(crop[..., 0] > 127)
+    if len(rows) or 2 in moved.labels:
+        drawn = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+        assert np.allclose(drawn, moved.boxes_xyxy[0] * [*shape[::-1], *shape[::-1]], atol=1)

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from tests import naive
 from tests.test_geometry import random_boxes, seeds
-from tinywatch.model.boxes import cxcywh_to_xyxy, encode_offsets, xyxy_to_cxcywh
-from tinywatch.model.dataset import IGNORED, Truth, pad
-from tinywatch.model.loss import mine_negatives, ssd_loss
+from tinywatch.model.boxes import cxcywh_to_xyxy, decode_offsets, encode_offsets, xyxy_to_cxcywh
+from tinywatch.model.dataset import IGNORED, Truth, ignored_label, pad
+from tinywatch.model.loss import make_targets, mine_negatives, ssd_loss
 from tinywatch.model.matching import assign, match
 
 
@@ -29,6 +29,8 @@ def test_anchors_on_an_ignored_box_are_neither_object_nor_background():
     corners = torch.tensor([[0, 0, 0.2, 0.2], [0.4, 0.4, 0.6, 0.6], [0.8, 0.8, 1, 1]])
     labels, _ = assign(xyxy_to_cxcywh(corners), corners[None, :2], torch.tensor([[2, IGNORED]]))
     assert labels.tolist() == [[2, IGNORED, 0]]
+    crowd = torch.tensor([[[0, 0, 0.7, 0.7]]]), torch.tensor([[ignored_label(1)]])
+    assert assign(xyxy_to_cxcywh(corners), *crowd)[0].tolist() == [[IGNORED, IGNORED, 0]]
 
 
 @given(seeds, st.integers(1, 40), st.sampled_from([3, 1000]))
@@ -66,8 +68,12 @@ def test_the_loss_is_the_naive_one(seed, box_counts):
                 wanted = encode_offsets(torch.from_numpy(truth.boxes_xyxy[box]), anchors[anchor])
                 errors = (shifts[anchor] - wanted).abs().tolist()
                 total += sum(error - 0.5 if error > 1 else error**2 / 2 for error in errors)
-                total += scores[anchor, labels[anchor]].item()
+                moved = decode_offsets(shifts[anchor], anchors[anchor]).tolist()
+                reached = naive.iou(moved, truth.boxes_xyxy[box].tolist())
+                total += 2 * (1 - reached) + reached * scores[anchor, labels[anchor]].item()
+                total += (1 - reached) * scores[anchor, 0].item()
                 positives += 1
 
-    loss = ssd_loss(logits, offsets, anchors, *map(torch.from_numpy, pad(truths)))
-    assert loss.item() == pytest.approx(total / max(positives, 1), rel=1e-4)
+    targets = make_targets(anchors, *map(torch.from_numpy, pad(truths)))
+    assert len(targets.boxes_xyxy) == positives
+    assert ssd_loss(logits, offsets, targets).sum().item() == pytest.approx(total, rel=1e-4)

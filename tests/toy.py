@@ -9,6 +9,7 @@ from tinywatch.model.boxes import iou
 from tinywatch.model.dataset import Dataset, Truth, box_sizes
 from tinywatch.model.decoding import decode
 from tinywatch.model.layout import FAST, Size
+from tinywatch.model.recipe import Recipe
 from tinywatch.model.spec import ModelSpec
 from tinywatch.model.training import fit
 
@@ -39,7 +40,7 @@ def rectangles(count, seed, size=SIZE):
 def train_toy(device="cpu", epochs=12):
     data = rectangles(128, seed=0)
     spec = ModelSpec.of(FAST, ("red", "blue"), SIZE, box_sizes(data.truths))
-    network = fit(spec, data, torch.device(device), epochs=epochs)
+    network = fit(Recipe(spec, SIZE, epochs=epochs), data, torch.device(device))
     return SimpleNamespace(spec=spec, network=network, data=data, unseen=rectangles(40, seed=1))
 
 

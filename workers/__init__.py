@@ -6,17 +6,32 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tinywatch.workers.checks import doctor
     from tinywatch.workers.detection import detect
+    from tinywatch.workers.evaluation import evaluate
+    from tinywatch.workers.inspection import export, study_anchors
     from tinywatch.workers.node import head, join
     from tinywatch.workers.service import serve
     from tinywatch.workers.training import train
 
-__all__ = ["detect", "doctor", "head", "join", "serve", "train"]
+__all__ = [
+    "detect",
+    "doctor",
+    "evaluate",
+    "export",
+    "head",
+    "join",
+    "serve",
+    "study_anchors",
+    "train",
+]
 _HOMES = {
     "detect": "detection",
     "doctor": "checks",
+    "evaluate": "evaluation",
+    "export": "inspection",
     "head": "node",
     "join": "node",
     "serve": "service",
+    "study_anchors": "inspection",
     "train": "training",
 }
 

@@ -110,7 +110,9 @@ def private_home(scratch: Path) -> dict[str, str]:
     # Unless this file is in its HOME, Ray asks the clouds' metadata addresses where it runs.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    aws = {"AWS_SHARED_CREDENTIALS_FILE": "credentials", "AWS_CONFIG_FILE": "config"}
     return {
+        **{key: os.environ.get(key) or os.path.expanduser(f"~/.aws/{aws[key]}") for key in aws},  # noqa: PTH111
         "HOME": str(scratch),
         "XDG_CACHE_HOME": cache,
         "PYTHONUSERBASE": site.getuserbase(),

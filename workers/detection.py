@@ -26,7 +26,7 @@ def detect(
     *sources: PathLike,
     model: PathLike,
     classes: Sequence[str] = (),
-    min_score: float = Query.min_score,
+    min_score: float | None = None,
     iou: float = Query.iou_threshold,
     across_classes: bool = False,
     fps: float | None = None,
@@ -120,7 +120,7 @@ def _header(settings: Settings) -> Header:
     values = {
         "--model": settings.model.digest,
         "--classes": query.class_ids,
-        "--min-score": float(query.min_score),
+        "--min-score": None if query.min_score is None else float(query.min_score),
         "--iou": float(query.iou_threshold),
         "--across-classes": query.across_classes,
         "--fps": settings.fps and float(settings.fps),

@@ -32,3 +32,9 @@ def check_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
     if not os.access(path.parent, os.W_OK):
         raise UsageError(f"cannot write {path}: its folder is read-only")
+
+
+def check_new(path: Path, *, overwrite: bool) -> None:
+    check_writable(path)
+    if path.exists() and not overwrite:
+        raise UsageError(f"{path} exists: choose another --out, or add --overwrite")

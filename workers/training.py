@@ -1,117 +1,215 @@
-"""`train`: checks the request, reads the footage, and runs the Ray Train job."""
+"""`train`: checks the request, reads the data set, runs the Ray Train job and scores its model."""
 
+import hashlib
+import logging
 import math
-import os
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from tinywatch.model.dataset import box_sizes
+import numpy as np
+
+from tinywatch.model.dataset import Sample, spread
 from tinywatch.model.errors import TinywatchError, UsageError
-from tinywatch.model.layout import FAST, LAYOUTS, TEXTBOOK, TEXTBOOK_SIZE
-from tinywatch.model.outcome import Scores, Step
+from tinywatch.model.layout import FAST
+from tinywatch.model.outcome import Step
+from tinywatch.model.recipe import Recipe, choose_crop, choose_spec
 from tinywatch.model.saved import Model
-from tinywatch.model.spec import ModelSpec
-from tinywatch.pipeline.footage import load_footage
+from tinywatch.pipeline.footage import load_labelled, open_pictures
+from tinywatch.pipeline.scoring import to_mine
 from tinywatch.pipeline.scratch import scratch_folder
-from tinywatch.workers.cluster import ray_cluster, room
-from tinywatch.workers.options import check_device, check_frames, check_writable
+from tinywatch.pipeline.sources import PathLike
+from tinywatch.workers.cluster import ray_cluster
+from tinywatch.workers.data_options import (
+    check_network,
+    check_report,
+    data_request,
+    training_samples,
+)
+from tinywatch.workers.options import check_device, check_new
+from tinywatch.workers.storage import CHECKPOINT, RunFolder
+from tinywatch.workers.train_board import Job
+from tinywatch.workers.train_result import Trained, finish
+
+log = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 4.0
 ANCHORS = ("fitted", "textbook")
-OBJECT_STORE_SPARE_BYTES = 128 << 20
-
-
-@dataclass(frozen=True)
-class Trained:
-    model: Model
-    scores: Scores
-    training_frames: Sequence[int]
-    held_out_frames: Sequence[int]
-    epochs: float
-    device: str
-    """Where, and in which precision, it was trained."""
+MAX_VALIDATION = 500
+MAX_FRAME_BYTES = 4 << 30  # on a worker's disk; of longer videos, evenly spaced frames are taken
+FINISHING_S = 15.0  # kept back for export, quantization and shutdown
+FINISHING_S_PER_PICTURE = 0.03  # and for scoring
+STORE_BYTES = 256 << 20
+STORE_BYTES_PER_PICTURE = 1 << 10
 
 
 def train(
-    data: str | os.PathLike[str],
+    data: PathLike,
     *,
-    labels: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    out: PathLike,
+    labels: PathLike | None = None,
+    format: str | None = None,
     frames: slice | None = None,
     classes: Sequence[str] = (),
-    arch: str = FAST,
+    arch: str | None = None,
     anchors: str = "fitted",
+    size: tuple[int, int] | None = None,
+    init: PathLike | None = None,
     minutes: float | None = None,
     epochs: float | None = None,
     seed: int = 0,
+    workers: int = 1,
+    storage: PathLike | None = None,
+    report: PathLike | None = None,
+    resume: bool = False,
     overwrite: bool = False,
     ray: str | None = None,
     device: str = "auto",
     on_step: Callable[[Step], None] = lambda _: None,
 ) -> Trained:
-    """Trains on a video with MOT labels, and writes the model to `out`.
+    """Trains on labelled data. Writes the model to `out`, and a report beside it or to `report`.
 
     `minutes` covers the whole call, unless that leaves less than half of it for training.
     Raises UsageError for wrong arguments or unusable data, and TinywatchError if the job fails.
     """
-    started_s = time.time()
-    _check(Path(out), arch, anchors, minutes, epochs, seed, overwrite)
-    check_frames(frames)
+    called_s, out = time.time(), Path(out)
+    _check_numbers(minutes, epochs, seed, workers)
     check_device(device)
-    size = TEXTBOOK_SIZE if arch == TEXTBOOK else None
-    footage = load_footage(Path(data), Path(labels), frames, classes, size)
-    boxes_wh = box_sizes(footage.training.truths) if anchors == "fitted" else None
-    spec = ModelSpec.of(arch, footage.classes, footage.training.size, boxes_wh)
-    seconds = math.inf if epochs else (minutes or DEFAULT_MINUTES) * 60
-    footage_bytes = footage.training.pictures.nbytes + footage.held_out.pictures.nbytes
-
-    with (
-        scratch_folder() as scratch,
-        ray_cluster(ray, scratch, footage_bytes + OBJECT_STORE_SPARE_BYTES),
-    ):
-        from tinywatch.workers.train_job import Recipe, run  # imports Ray, so after its settings
-
-        recipe = Recipe(spec, started_s, seconds, epochs or math.inf, seed)
-        # The job's storage is this machine's scratch folder, so its worker must run here.
-        result = run(recipe, footage, room(this_node_only=True), device, scratch, on_step)
-        try:
-            result.model.save(out)
-        except OSError as error:
-            raise TinywatchError(f"cannot write {out}: {error.strerror}") from None
-    return Trained(
-        result.model,
-        result.scores,
-        footage.training_frames,
-        footage.held_out_frames,
-        result.epochs,
-        result.device,
-    )
-
-
-def _check(
-    out: Path,
-    arch: str,
-    anchors: str,
-    minutes: float | None,
-    epochs: float | None,
-    seed: int,
-    overwrite: bool,
-) -> None:
-    if arch not in LAYOUTS:
-        raise UsageError(f"--arch is {' or '.join(LAYOUTS)}, not {arch!r}")
+    input_size = check_network(arch or FAST, size)
     if anchors not in ANCHORS:
         raise UsageError(f"--anchors is {' or '.join(ANCHORS)}, not {anchors!r}")
+    earlier = None if init is None else Model.load(init)
+    if earlier and arch not in (None, earlier.spec.arch):
+        raise UsageError(f"--init keeps its model's network, which is {earlier.spec.arch}")
+    folder, report = RunFolder.of(out, storage), Path(report or f"{out}.html")
+    _check_outputs(out, report, folder, resume, overwrite)
+
+    request = data_request(data, labels, format, frames, classes, seed)
+    labelled = load_labelled(
+        replace(request, likely_classes=earlier.spec.classes if earlier else ())
+    )
+    for note in labelled.notes:
+        log.info("%s", note)
+    samples = training_samples(labelled)
+    spec = choose_spec(
+        samples,
+        labelled.classes,
+        arch or FAST,
+        fitted=anchors == "fitted",
+        size=input_size,
+        earlier=earlier.spec if earlier else None,
+    )
+    crop = choose_crop(spec, [sample.truth for sample in samples])
+    seconds = math.inf if epochs else (minutes or DEFAULT_MINUTES) * 60
+    recipe = Recipe(spec, crop, seconds, epochs or math.inf, seed)
+    samples = _thinned(samples, MAX_FRAME_BYTES * workers // (3 * math.prod(spec.input_size)))
+    if workers > len(samples) // 2:
+        raise UsageError(f"{len(samples)} training pictures are too few for {workers} workers")
+    validation = spread(labelled.splits["val"], MAX_VALIDATION)
+    finishing_s = FINISHING_S + FINISHING_S_PER_PICTURE * len(validation)
+    job = Job(recipe, samples, earlier, folder, called_s, finishing_s)
+    settings = _settings(job, labelled.splits["train"])
+
+    # Read first, so that a video that is damaged or too short is refused before any training.
+    with (
+        open_pictures([*validation, *to_mine(samples)], spec.input_size) as shown,
+        scratch_folder() as scratch,
+        _claimed(folder, settings, resume=resume),
+    ):
+        with ray_cluster(ray, scratch, STORE_BYTES + STORE_BYTES_PER_PICTURE * len(samples)):
+            from tinywatch.workers.train_job import run  # these import Ray, so after its settings
+            from tinywatch.workers.train_nodes import check_nodes, place_workers
+
+            places = place_workers(workers, device, anywhere=storage is not None)
+            if storage is not None:
+                check_nodes(places, sorted({sample.path for sample in samples}), folder)
+            fitted = run(job, places, scratch, on_step)
+        trained = finish(job, fitted, labelled, shown, Path(data), out, report)
+        folder.keep_record({"settings": settings, "finished": True})
+        folder.remove(CHECKPOINT)
+    return trained
+
+
+def _check_numbers(minutes: float | None, epochs: float | None, seed: int, workers: int) -> None:
     if minutes is not None and epochs is not None:
         raise UsageError("give --minutes or --epochs, not both")
-    for option, length in (("--minutes", minutes), ("--epochs", epochs)):
+    for option, length in ("--minutes", minutes), ("--epochs", epochs), ("--workers", workers):
         if length is not None and not 0 < length < math.inf:
             raise UsageError(f"{option} must be above 0, not {length}")
     if not 0 <= seed < 2**63:
         raise UsageError("--seed must be from 0 to 2^63 − 1")
-    check_writable(out)
+
+
+def _check_outputs(
+    out: Path, report: Path, folder: RunFolder, resume: bool, overwrite: bool
+) -> None:
+    if resume and overwrite:
+        raise UsageError("give --resume or --overwrite, not both")
+    record = folder.record()
+    if resume and (record is None or record.get("finished")):
+        raise UsageError(f"there is no interrupted run in {folder} to resume")
+    if record and not record.get("finished") and not (resume or overwrite):
+        raise UsageError(
+            f"{folder} holds an unfinished run: --resume goes on, and --overwrite starts anew"
+        )
+    # A run that is resumed was allowed to replace the model when it started.
+    check_new(out, overwrite=overwrite or resume)
     if out.exists():
-        if not overwrite:
-            raise UsageError(f"{out} exists: choose another --out, or add --overwrite")
         Model.load(out)  # --overwrite replaces a model, and never a video or its labels
+    if record and not (resume or overwrite):
+        raise UsageError(f"{folder} holds an earlier run: choose another --out, or add --overwrite")
+    if report.resolve() == out.resolve():
+        raise UsageError("--report and --out name the same file")
+    check_report(report)
+
+
+def _thinned(samples: list[Sample], most_frames: int) -> list[Sample]:
+    frames = [sample for sample in samples if sample.frame is not None]
+    if len(frames) > most_frames:
+        log.info("Of %d frames, %d evenly spaced ones are trained on", len(frames), most_frames)
+    return [one for one in samples if one.frame is None] + spread(frames, most_frames)
+
+
+def _settings(job: Job, samples: Sequence[Sample]) -> dict[str, str]:
+    """What must be the same for a run to be resumed, by the words for it in a message."""
+    data = hashlib.sha256()
+    for one in samples:
+        data.update(
+            one.mark.to_bytes(8) + one.truth.boxes_xyxy.tobytes() + one.truth.labels.tobytes()
+        )
+    recipe, spec = job.recipe, job.recipe.spec
+    length = f"--epochs {recipe.epochs:g}" if recipe.seconds == math.inf else ""
+    return {
+        "length": length or f"--minutes {recipe.seconds / 60:g}",
+        "seed": f"--seed {recipe.seed}",
+        "classes": f"the classes {', '.join(spec.classes)}",
+        "data": f"other pictures or labels ({data.hexdigest()[:16]})",
+        "init": f"another --init ({job.init and hashlib.sha256(job.init.onnx).hexdigest()[:16]})",
+        "network": f"{spec.arch} at {spec.input_size.width}x{spec.input_size.height}",
+        "anchors": f"other --anchors ({np.concatenate(spec.anchor_shapes).sum():.2f})",
+    }
+
+
+@contextmanager
+def _claimed(folder: RunFolder, settings: dict[str, str], *, resume: bool) -> Iterator[None]:
+    """A run that fails before its first checkpoint leaves nothing."""
+    record = folder.record()
+    if resume and record:
+        for name, value in settings.items():
+            if (before := record.get("settings", {}).get(name)) != value:
+                raise UsageError(f"the run in {folder} was started with {before}")
+    else:
+        if record:
+            folder.remove()
+        folder.keep_record({"settings": settings, "finished": False})
+    try:
+        yield
+    except BaseException:
+        with suppress(TinywatchError):
+            if CHECKPOINT in folder.names():
+                log.warning("The run is kept in %s. The same command with --resume goes on", folder)
+            else:
+                folder.remove()
+        raise

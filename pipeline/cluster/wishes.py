@@ -39,7 +39,7 @@ class Wishes:
     def _order(self, wanted: Wanted) -> str:
         options, model, class_ids = self._catalog.resolve(wanted.spec)
         query = Query(
-            Query.min_score if options.min_score is None else options.min_score,
+            options.min_score,
             Query.iou_threshold if options.iou is None else options.iou,
             class_ids or None,
             bool(options.across_classes),

@@ -9,11 +9,11 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from tinywatch.model.errors import UsageError, show_path
+from tinywatch.model.userfile import read_text
 from tinywatch.pipeline.service.catalog import REDIS_MEMORY_MB, at
 from tinywatch.pipeline.service.document import Document
 from tinywatch.pipeline.service.spec import Options, SettingError, Spec, parse
 from tinywatch.pipeline.service.submit import locate
-from tinywatch.pipeline.service.userfile import read_text
 from tinywatch.pipeline.sources import check_name
 
 

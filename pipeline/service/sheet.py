@@ -1,7 +1,5 @@
 """A spreadsheet of cameras, saved as CSV."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,11 +9,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tinywatch.model.errors import UsageError, show_path
+from tinywatch.model.userfile import MAX_TITLE_ROWS, SEPARATORS, csv_rows, read_text
 from tinywatch.pipeline.service.spec import Spec, setting_name
-from tinywatch.pipeline.service.userfile import read_text
 
-SEPARATORS = ",;\t|"
-MAX_TITLE_ROWS = 50
 COLUMNS = ("name", "user", "password", *Spec.model_fields)
 SYNONYMS = {
     "pwd": "password",
@@ -57,22 +53,12 @@ def read_sheet(path: Path) -> Sheet:
     return sheet
 
 
-def _cells(text: str, separator: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    try:
-        for cells in reader:
-            yield reader.line_num, [cell.strip() for cell in cells]
-    except csv.Error as error:
-        raise UsageError(f"line {reader.line_num}: its quotes do not pair up ({error})") from None
-
-
 def _find_header(text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     for separator in SEPARATORS:
-        for line, cells in islice(_cells(text, separator, strict=False), MAX_TITLE_ROWS):
+        for line, cells in islice(csv_rows(text, separator, strict=False), MAX_TITLE_ROWS):
             header = [SYNONYMS.get(name, name) for name in map(setting_name, cells)]
             if "name" in header and "source" in header:
-                rows = _cells(text, separator, strict=True)
+                rows = csv_rows(text, separator, strict=True)
                 return header, (row for row in rows if row[0] > line)
     raise UsageError("it needs a header row with the columns name and source")
 

@@ -1,0 +1,53 @@
+"""Rows of numbers and their headers, as people save them."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from tinywatch.model.errors import UsageError
+
+DECIMAL_COMMAS = re.compile(r"[^\s,]+( +[^\s,]+(,\d+)?){4,}")
+
+
+def split_cells(line: str) -> list[str]:
+    line = line.strip()
+    # Semicolons and tabs come first, because numbers between them may have a decimal comma.
+    marks = ";\t" if DECIMAL_COMMAS.fullmatch(line) else ";\t,"
+    separator = next((mark for mark in marks if mark in line), None)
+    cells = [cell.strip().strip('"').strip() for cell in line.split(separator)]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def number(cell: str) -> float:
+    """NaN for anything but a finite number."""
+    try:
+        value = float(cell.replace(",", "."))
+    except ValueError:
+        return math.nan
+    return value if math.isfinite(value) else math.nan
+
+
+def count_numbers(cells: Sequence[str]) -> int:
+    return sum(not math.isnan(number(cell)) for cell in cells)
+
+
+def header_places(
+    cells: Sequence[str], spellings: Mapping[str, str], required: Sequence[str]
+) -> dict[str, int]:
+    """Each column's place; empty for a title. Of a column's spellings, the earliest counts.
+
+    Raises UsageError for a header that lacks a column, as its numbers may mean something else.
+    """
+    names = [re.sub(r"[^a-z0-9]", "", cell.casefold()) for cell in cells]
+    places = {}
+    for column, known in spellings.items():
+        found = (names.index(name) for name in known.split() if name in names)
+        if (place := next(found, None)) is not None:
+            places[column] = place
+    if len(places) < 3:
+        return {}
+    if missing := [column for column in required if column not in places]:
+        raise UsageError(f"the header has no column for {', '.join(missing)}")
+    return places

@@ -1,0 +1,103 @@
+"""What to train: the input size, network, anchors and crops that suit a data set."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tinywatch.model.boxes import cxcywh_to_xyxy, iou
+from tinywatch.model.dataset import BACKGROUND, Sample, Truth, box_sizes, spread
+from tinywatch.model.layout import FAST, FAST_AND_FINE, TEXTBOOK, TEXTBOOK_SIZE, Size
+from tinywatch.model.spec import ModelSpec
+
+MATCH_IOU = 0.5
+SMALL_BOX_PERCENTILE = 10
+SMALL_BOX_PX = 18  # about two cells of the finest map
+TINY_BOX_PX = 13  # under this, a finer map is worth its cost
+LARGE_BOX_PERCENTILE = 95
+MIN_BOXES_OF_A_CLASS = 10  # for it to have a say in sizes
+LONG_SIDE_PX = (192, 640)
+SIDE_STEP_PX = 32
+SMALLEST_CROP = Size(160, 128)
+COVERAGE_BOXES = 2000
+MAX_COVERAGE_LOST = 0.1  # to keep the anchors of an earlier model, and with them its heads
+
+
+@dataclass(frozen=True)
+class Recipe:
+    spec: ModelSpec
+    crop: Size
+    """What the network sees of a picture at a time, while it trains."""
+    seconds: float = math.inf
+    epochs: float = math.inf
+    seed: int = 0
+    mining: bool = True
+
+
+def choose_spec(
+    samples: Sequence[Sample],
+    classes: tuple[str, ...],
+    arch: str = FAST,
+    *,
+    fitted: bool = True,
+    size: Size | None = None,
+    earlier: ModelSpec | None = None,
+) -> ModelSpec:
+    """An `earlier` model's network stays, and so do its size and anchors if they suit."""
+    truths = [sample.truth for sample in samples]
+    arch = earlier.arch if earlier else arch
+    picture = Size(*np.median([sample.size for sample in samples], axis=0).astype(int).tolist())
+    small = min(
+        float(np.percentile(wh.prod(axis=1), SMALL_BOX_PERCENTILE)) for wh in _by_class(truths)
+    )
+    chosen = size or (TEXTBOOK_SIZE if arch == TEXTBOOK else choose_input_size(small, picture))
+    is_tiny = arch == FAST and small * chosen.width * chosen.height < TINY_BOX_PX**2
+    layout = earlier.layout if earlier else FAST_AND_FINE if is_tiny else None
+    spec = ModelSpec.of(arch, classes, chosen, box_sizes(truths) if fitted else None, layout)
+    if earlier:
+        kept = replace(earlier, classes=classes, input_size=size or earlier.input_size)
+        if covered(kept, truths).mean() >= covered(spec, truths).mean() - MAX_COVERAGE_LOST:
+            return kept
+    return spec
+
+
+def choose_input_size(small_area: float, picture: Size) -> Size:
+    """The smallest size of the picture's shape at which a box with this share of it shows."""
+    scale = min(1.0, SMALL_BOX_PX / math.sqrt(small_area * picture.width * picture.height))
+    scale = float(np.clip(scale * max(picture), *LONG_SIDE_PX)) / max(picture)
+    width, height = (max(2, round(side * scale / SIDE_STEP_PX)) * SIDE_STEP_PX for side in picture)
+    return Size(width, height)
+
+
+def choose_crop(spec: ModelSpec, truths: Sequence[Truth]) -> Size:
+    """Just large enough for the large boxes: most of a picture is plain background."""
+    if spec.layout.pooled_head:  # which has to see the whole
+        return spec.input_size
+    large = np.max([np.percentile(wh, LARGE_BOX_PERCENTILE, axis=0) for wh in _by_class(truths)], 0)
+    sides = np.ceil(large * spec.input_size / SIDE_STEP_PX) * SIDE_STEP_PX
+    return Size(*np.maximum(sides, SMALLEST_CROP).clip(max=spec.input_size).astype(int).tolist())
+
+
+def best_overlaps(
+    spec: ModelSpec, truths: Sequence[Truth]
+) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """For boxes spread over the set, each one's IoU with its best anchor, and its label."""
+    labels = np.concatenate([truth.labels for truth in truths])
+    chosen = spread(np.flatnonzero(labels > BACKGROUND).tolist(), COVERAGE_BOXES)
+    boxes = np.concatenate([truth.boxes_xyxy for truth in truths])[chosen]
+    anchors = np.asfortranarray(cxcywh_to_xyxy(spec.anchors_cxcywh()))
+    return np.array([iou(box, anchors).max() for box in boxes], np.float32), labels[chosen]
+
+
+def covered(spec: ModelSpec, truths: Sequence[Truth]) -> NDArray[np.bool_]:
+    return best_overlaps(spec, truths)[0] > MATCH_IOU
+
+
+def _by_class(truths: Sequence[Truth]) -> list[NDArray[np.float32]]:
+    """The (N, 2) box sizes of each class with enough of them; else those of all as one."""
+    labels = np.concatenate([truth.labels[truth.labels > BACKGROUND] for truth in truths])
+    sizes = box_sizes(truths)
+    common = np.flatnonzero(np.bincount(labels) >= MIN_BOXES_OF_A_CLASS)
+    return [sizes[labels == label] for label in common] or [sizes]

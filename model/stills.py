@@ -1,0 +1,66 @@
+"""Picture files, as a viewer shows them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from tinywatch.model.arrays import Picture
+from tinywatch.model.errors import UsageError, show_path
+from tinywatch.model.layout import Size, past_the_limit
+
+THUMBNAIL = Size(24, 24)
+TURNED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+
+
+class Still(NamedTuple):
+    size: Size
+    """Upright."""
+    orientation: int
+    thumbnail: bytes
+    """Grey, to tell copies by."""
+
+
+def probe_still(path: Path) -> Still:
+    """Decodes the whole file, so that a damaged one is found before training starts."""
+    with _opened(path) as image:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        size = Size(*image.size[:: -1 if orientation in TURNED else 1])
+        return Still(size, orientation, _upright(image, THUMBNAIL).convert("L").tobytes())
+
+
+def read_still(path: Path, size: Size) -> Picture:
+    with _opened(path) as image:
+        return np.array(_upright(image, size))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        # Pillow would hand some other formats to outside programs.
+        formats = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF"]
+        with Image.open(path, formats=formats) as image:
+            if problem := past_the_limit(*image.size):
+                raise ValueError(f"it is {problem}")
+            yield image
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or error
+        if isinstance(error, UnidentifiedImageError):
+            cause = "it is no picture, or it is damaged"
+        raise UsageError(f"cannot read the picture {show_path(path)}: {cause}") from None
+
+
+def _upright(image: Image.Image, size: Size) -> Image.Image:
+    turned = image.getexif().get(ExifTags.Base.Orientation) in TURNED
+    image.draft(
+        "RGB", (size.height, size.width) if turned else size
+    )  # a JPEG decodes at a fraction of its size
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB").resize(size, Image.Resampling.HAMMING)

@@ -1,0 +1,62 @@
+"""Checks of the arguments that the jobs on labelled data share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tinywatch.model.dataset import BACKGROUND, Sample
+from tinywatch.model.errors import UsageError
+from tinywatch.model.labels.loading import LabelledSet, Request
+from tinywatch.model.layout import LAYOUTS, Size
+from tinywatch.model.recipe import SIDE_STEP_PX
+from tinywatch.model.report import is_report
+from tinywatch.model.spec import MAX_INPUT_SIDE_PX
+from tinywatch.pipeline.sources import PathLike
+from tinywatch.workers.options import check_frames, check_writable
+
+MIN_INPUT_SIDE_PX = 64
+MIN_PICTURES = 5
+
+
+def data_request(
+    data: PathLike,
+    labels: PathLike | None,
+    format: str | None,
+    frames: slice | None,
+    classes: Sequence[str],
+    seed: int = 0,
+) -> Request:
+    check_frames(frames)
+    return Request(
+        Path(data), None if labels is None else Path(labels), format, frames, classes, seed
+    )
+
+
+def training_samples(labelled: LabelledSet) -> list[Sample]:
+    samples = labelled.splits["train"]
+    if len(samples) < MIN_PICTURES:
+        raise UsageError(
+            f"training needs {MIN_PICTURES} pictures, and the set leaves {len(samples)}"
+        )
+    if not any((sample.truth.labels > BACKGROUND).any() for sample in samples):
+        raise UsageError("every labelled box is in the pictures that are held out")
+    return samples
+
+
+def check_network(arch: str, size: tuple[int, int] | None) -> Size | None:
+    if arch not in LAYOUTS:
+        raise UsageError(f"--arch is {' or '.join(LAYOUTS)}, not {arch!r}")
+    if size and any(
+        side not in range(MIN_INPUT_SIDE_PX, MAX_INPUT_SIDE_PX + 1, SIDE_STEP_PX) for side in size
+    ):
+        raise UsageError(
+            f"--size takes multiples of {SIDE_STEP_PX},"
+            f" from {MIN_INPUT_SIDE_PX} to {MAX_INPUT_SIDE_PX}"
+        )
+    return Size(*size) if size else None
+
+
+def check_report(path: Path) -> None:
+    """A report replaces an earlier one, and no other file."""
+    check_writable(path)
+    if path.exists() and not is_report(path):
+        raise UsageError(f"{path} exists, and is no report: choose another --report")

@@ -1,0 +1,119 @@
+"""A training run's folder, on a disk or in S3: what the run is, its checkpoint and its losses."""
+
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from tinywatch.model.errors import TinywatchError, UsageError, printable
+from tinywatch.model.userfile import write_whole
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+CHECKPOINT = "checkpoint.safetensors"
+TENSORBOARD = "tensorboard"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Only a name, so that it travels. Its methods raise TinywatchError."""
+
+    location: str
+
+    @classmethod
+    def of(cls, out: Path, storage: str | os.PathLike[str] | None) -> Self:
+        parent, name = os.fspath(storage or out.parent), f"{out.name}.run"
+        if "://" not in parent:
+            return cls(os.path.abspath(Path(parent, name)))  # noqa: PTH100, as links differ by node
+        if not re.fullmatch(r"s3://[^@?#/]+(/[^@?#]*)?", parent):
+            raise UsageError(
+                "--storage is a folder or s3://BUCKET/PATH. Keys and the server's address go in"
+                " AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL"
+            )
+        return cls(f"{parent.rstrip('/')}/{name}")
+
+    def __str__(self) -> str:
+        return printable(self.location)
+
+    def read(self, name: str) -> bytes | None:
+        with self._opened("read") as (files, root):
+            try:
+                with files.open_input_stream(f"{root}/{name}") as stream:
+                    return bytes(stream.read())
+            except FileNotFoundError:
+                return None
+
+    def write(self, name: str, content: bytes) -> None:
+        """The whole file or none of it."""
+        with self._opened("write") as (files, root):
+            if files.type_name == "s3":
+                with files.open_output_stream(f"{root}/{name}") as stream:
+                    stream.write(content)
+            else:
+                Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+                write_whole(Path(root, name), content)
+
+    def names(self) -> list[str]:
+        from pyarrow.fs import FileSelector
+
+        with self._opened("read") as (files, root):
+            found = files.get_file_info(FileSelector(root, allow_not_found=True))
+            return [one.base_name for one in found]
+
+    def remove(self, name: str = "") -> None:
+        """One file, or the whole folder."""
+        with self._opened("delete in") as (files, root):
+            if name:
+                files.delete_file(f"{root}/{name}")
+            else:
+                files.delete_dir(root)
+
+    def check_writing(self) -> None:
+        self.write(name := f"probe-{secrets.token_hex(8)}", b"")
+        self.remove(name)
+
+    def record(self) -> dict[str, Any] | None:
+        """What the run was started with; None if there is no run. Raises UsageError."""
+        if (content := self.read(RECORD)) is None:
+            if self.names():
+                raise UsageError(f"{self} is in the way, and is no training run: move it")
+            return None
+        try:
+            record: dict[str, Any] = json.loads(content)
+            version = record["format_version"]
+        except (ValueError, KeyError, TypeError):
+            raise UsageError(f"{self}/{RECORD} is damaged: delete the folder") from None
+        if version != FORMAT_VERSION:
+            raise UsageError(f"{self} has format version {version}; this tinywatch reads 1")
+        return record
+
+    def keep_record(self, record: dict[str, Any]) -> None:
+        self.write(RECORD, json.dumps(record | {"format_version": FORMAT_VERSION}).encode())
+
+    @contextmanager
+    def _opened(self, verb: str) -> Iterator[tuple[Any, str]]:
+        try:
+            yield (
+                _file_system(self.location.startswith("s3://")),
+                self.location.removeprefix("s3://"),
+            )
+        except (OSError, ValueError) as error:
+            cause = str(getattr(error, "strerror", None) or error).rpartition("AWS Error ")[2]
+            raise TinywatchError(f"cannot {verb} {self}: {printable(cause)}") from None
+
+
+@cache
+def _file_system(in_s3: bool) -> Any:
+    # Without keys or a region, Amazon's library would ask the cloud's metadata address.
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    from pyarrow import fs
+
+    if not in_s3:
+        return fs.LocalFileSystem()
+    return fs.S3FileSystem(endpoint_override=os.environ.get("AWS_ENDPOINT_URL"))
