@@ -8,7 +8,7 @@ unexport VIDEO MODEL
 export DEMO_VIDEO := $(value VIDEO)
 export DEMO_MODEL := $(value MODEL)
 
-.PHONY: demo install test lint bench bench-service bench-cluster accuracy gpu
+.PHONY: demo install test lint bench bench-service bench-cluster bench-training accuracy gpu
 
 demo: install
 	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
@@ -49,8 +49,12 @@ bench-cluster: install
 	@$(BIN)/python -m benchmarks.cluster
 	@$(BIN)/python -m benchmarks.sizing "$$DEMO_VIDEO" "$$DEMO_MODEL"
 
+bench-training: install
+	$(BIN)/python -m benchmarks.training "$$TINYWATCH_TEST_DATA/bccd"
+
 accuracy: install
-	$(BIN)/python -m benchmarks.accuracy "$(SCENE)"
+	$(BIN)/python -m benchmarks.accuracy "$$TINYWATCH_TEST_DATA"
+	$(BIN)/python -m benchmarks.ablation "$$TINYWATCH_TEST_DATA/scenes/pets09-s2l1.mp4"
 
 # Installs nothing, so that it also runs on a GPU host that has neither Ray nor Redis.
 GPU_PYTHON := $(or $(wildcard $(BIN)/python),$(PYTHON))

@@ -1,6 +1,6 @@
-"""Trains on the first 80 s of PETS 2009 S2.L1, and scores later frames from the printed events.
+"""Trains for ten minutes, and scores pictures that took no part: on BCCD and on PETS 2009 S2.L1.
 
-python -m benchmarks.accuracy SCENE [--model FILE], where SCENE.mp4 and SCENE.gt.txt exist
+python -m benchmarks.accuracy DATA, the folder of public footage. Models and reports are kept.
 """
 
 import argparse
@@ -59,23 +59,34 @@ def score(events, labels):
     return evaluator.stats[:2]
 
 
+def blood_cells(data, model, recipe):
+    subprocess.run([TINYWATCH, "train", data / "bccd", *recipe, "--out", model], check=True)
+    wanted = "--split", "test", "--json", "--report", f"{model}.eval.html"
+    scored = json.loads(subprocess.check_output([TINYWATCH, "eval", model, data / "bccd", *wanted]))
+    return f"BCCD's test split: AP50 {scored['ap50']:.3f} (target 0.88), AP {scored['ap']:.3f}"
+
+
+def plaza(data, model, recipe):
+    video = data / "scenes/pets09-s2l1.mp4"
+    train = TINYWATCH, "train", video, "--frames", "0:560", *recipe, "--out", model
+    subprocess.run(train, check=True)
+    wanted = "--frames", "600:795", "--min-score", "0.02"
+    printed = subprocess.check_output([TINYWATCH, "detect", video, "--model", model, *wanted])
+    ap, ap50 = score([*map(json.loads, printed.splitlines())], video.with_suffix(".gt.txt"))
+    return f"PETS, frames 600 to 794: AP50 {ap50:.3f} (target 0.93), AP {ap:.3f}"
+
+
 def main():
+    sets = {"bccd": blood_cells, "pets": plaza}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scene")
-    parser.add_argument("--model", help="score this model, and train none")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", choices=sets)
     parser.add_argument("--seed", default="0")
     options = parser.parse_args()
-    video, labels = f"{options.scene}.mp4", f"{options.scene}.gt.txt"
-    with tempfile.TemporaryDirectory() as folder:
-        model = options.model or Path(folder, "plaza")
-        if not options.model:
-            recipe = "--frames", "0:560", "--minutes", "4", "--seed", options.seed
-            train = TINYWATCH, "train", video, "--labels", labels, *recipe, "--out", model
-            subprocess.run(train, check=True)
-        wanted = "--frames", "600:795", "--min-score", "0.05"
-        printed = subprocess.check_output([TINYWATCH, "detect", video, "--model", model, *wanted])
-    ap, ap50 = score([json.loads(line) for line in printed.splitlines()], labels)
-    print(f"Frames 600 to 794 on {cpu_name()}: AP50 {ap50:.3f} (target 0.88), AP {ap:.3f}")
+    folder = Path(tempfile.mkdtemp(prefix="accuracy-"))
+    for name in [options.only] if options.only else sets:
+        line = sets[name](options.data, folder / name, ("--minutes", "10", "--seed", options.seed))
+        print(f"{cpu_name()}. {line}", flush=True)
 
 
 if __name__ == "__main__":

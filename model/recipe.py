@@ -22,7 +22,7 @@ LONG_SIDE_PX = (192, 640)
 SIDE_STEP_PX = 32
 SMALLEST_CROP = Size(160, 128)
 COVERAGE_BOXES = 2000
-MAX_COVERAGE_LOST = 0.1  # to keep the anchors of an earlier model, and with them its heads
+MAX_IOU_LOST = 0.1  # to keep the anchors of an earlier model, and with them its heads
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ def choose_spec(
     spec = ModelSpec.of(arch, classes, chosen, box_sizes(truths) if fitted else None, layout)
     if earlier:
         kept = replace(earlier, classes=classes, input_size=size or earlier.input_size)
-        if covered(kept, truths).mean() >= covered(spec, truths).mean() - MAX_COVERAGE_LOST:
+        old, new = (best_overlaps(one, truths)[0].mean() for one in (kept, spec))
+        if old >= new - MAX_IOU_LOST:
             return kept
     return spec
 
@@ -89,10 +90,6 @@ def best_overlaps(
     boxes = np.concatenate([truth.boxes_xyxy for truth in truths])[chosen]
     anchors = np.asfortranarray(cxcywh_to_xyxy(spec.anchors_cxcywh()))
     return np.array([iou(box, anchors).max() for box in boxes], np.float32), labels[chosen]
-
-
-def covered(spec: ModelSpec, truths: Sequence[Truth]) -> NDArray[np.bool_]:
-    return best_overlaps(spec, truths)[0] > MATCH_IOU
 
 
 def _by_class(truths: Sequence[Truth]) -> list[NDArray[np.float32]]:

@@ -27,10 +27,11 @@ from tinywatch.model.team import Team
 
 BATCH_PIXELS = {"cpu": 8 * 160 * 128, "cuda": 64 * 160 * 128}
 MIN_BATCH = {"cpu": 4, "cuda": 16}
-LEARNING_RATE = 6e-3
+LEARNING_RATE = 5e-3
 FINE_TUNING_RATE = 2e-3
 WEIGHT_DECAY = 0.3
 WARM_UP = 0.03
+FINAL_RATE = 0.1  # at zero, a long run learns its labels' errors by heart
 AVERAGED_SHARE = 0.2  # of the steps so far, roughly, that the averaged weights remember
 MAX_GRADIENT_NORM = 10.0
 CURVE_POINTS = 200
@@ -66,8 +67,9 @@ def reuse_memory() -> None:
 
 
 def schedule(done: float) -> float:
-    """The share of the full learning rate: a short linear warm-up, then half a cosine to zero."""
-    return min(1.0, 0.05 + done / WARM_UP) * (1 + math.cos(math.pi * done)) / 2
+    """The share of the full learning rate: a short linear warm-up, then half a cosine."""
+    falling = FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * done)) / 2
+    return min(1.0, 0.05 + done / WARM_UP) * falling
 
 
 @dataclass

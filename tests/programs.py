@@ -37,11 +37,15 @@ def docker_compose():
     return fetch_program("docker-compose", "docker-compose")
 
 
+def minio():
+    return find_program("minio-server", "minio")
+
+
 def strace():
     return find_program("strace", "strace")
 
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    for find in (redis_cli, valkey, redis_7_0, openssl, mediamtx, docker_compose, strace):
+    for find in (redis_cli, valkey, redis_7_0, openssl, mediamtx, docker_compose, minio, strace):
         find()

@@ -43,7 +43,7 @@ def test_the_int8_engine_agrees_with_eager_pytorch(toy, exact):
     found = engine.detect(toy.unseen.pictures, QUERY)
     expected = eager(toy.spec, toy.network, toy.unseen.pictures, QUERY)
     assert "int8" in engine.description
-    assert_finds_the_same(found, expected, sure=0.7, min_iou=0.7, score_tolerance=0.1)
+    assert_finds_the_same(found, expected, sure=0.5, min_iou=0.7, score_tolerance=0.1)
 
 
 def test_int8_needs_a_measured_cost_under_a_hundredth():

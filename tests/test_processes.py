@@ -13,10 +13,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+import safetensors.numpy
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.command import by_stream, run, started, wait_until
 from tests.media import repeat
 from tests.programs import strace
+from tinywatch.model.saved import Model
 from tinywatch.pipeline.embedded_redis import free_port, tethered
 from tinywatch.pipeline.scratch import scratch_folder
 from tinywatch.workers.node import is_alive
@@ -69,7 +72,7 @@ def test_train_and_detect_stay_on_loopback_beside_a_users_own_modules(street, is
     for name in ("model", "pipeline", "app", "workers"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the user\\'s own module ran')")
     commands = [
-        training(street, "--epochs", 1, "--out", "mine", "--json"),
+        training(street, "--epochs", 1, "--workers", 2, "--out", "mine", "--json"),
         ("detect", street / "north.mp4", "--model", "mine", "--frames", ":30"),
     ]
     outputs = []
@@ -90,7 +93,7 @@ def test_train_and_detect_stay_on_loopback_beside_a_users_own_modules(street, is
         for address in set(addresses):
             assert ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback, address
         assert "htons(53)" not in text
-    assert json.loads(outputs[0])["held_out_frames"] == [36, 39]
+    assert json.loads(outputs[0])["pictures"] == 4
     assert len(outputs[1].splitlines()) == 30
 
 
@@ -117,16 +120,38 @@ def test_detect_leaves_no_process_and_no_files(ending, long, model):
     assert not scratch.exists()
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_interrupted_training_leaves_no_process_and_no_model(ending, street, tmp_path):
-    with started(*training(street, "--out", tmp_path / "model")) as process:
-        assert "Training" in process.stderr.readline()
-        children = family(process)
-        (os.killpg if ending == signal.SIGINT else os.kill)(process.pid, ending)
-        _, said = process.communicate()
-    assert_gone(children)
-    assert "Traceback" not in said
-    assert not list(tmp_path.iterdir())
+def test_interrupted_training_leaves_no_process_and_resumes_on_request(street, model, tmp_path):
+    command = training(street, "--out", tmp_path / "model", "--init", model, "--minutes", 0.4)
+    saved = tmp_path / "model.run/checkpoint.safetensors"
+
+    def progress():
+        return json.loads(safetensors.numpy.load_file(saved)["manifest"].tobytes())["progress"]
+
+    steps = [0]
+    for ending, more in (signal.SIGKILL, ()), (signal.SIGINT, ("--resume",)):
+        with started(*command, *more) as process:
+            wait_until(lambda: saved.exists() and progress()["steps"] > steps[-1])
+            children = family(process)
+            (os.killpg if ending == signal.SIGINT else os.kill)(process.pid, ending)
+            _, said = process.communicate()
+        assert_gone(children)
+        assert "Traceback" not in said
+        assert [path.name for path in tmp_path.iterdir()] == ["model.run"]
+        steps.append(progress()["steps"])
+    assert "The same command with --resume goes on" in said
+    begun = progress()["points"]
+
+    assert "holds an unfinished run" in run(*command).stderr
+    assert "was started with --seed 0" in run(*command, "--resume", "--seed", 1).stderr
+    assert "other pictures or labels" in run(*command, "--resume", "--frames", "1:41").stderr
+    result = run(*command, "--resume", "--json")
+    assert json.loads(result.stdout)["ap50"] > 0.5
+    losses = Model.load(tmp_path / "model").history.losses
+    assert [one.boxes for one in losses[: len(begun)]] == [one[2]["loss/boxes"] for one in begun]
+    (events,) = (tmp_path / "model.run/tensorboard").iterdir()
+    logged = EventAccumulator(str(events.parent)).Reload().Scalars("loss/boxes")
+    assert [one.value for one in logged] == pytest.approx([one.boxes for one in losses])
+    assert "no interrupted run" in run(*command, "--resume").stderr
 
 
 def test_a_start_leaves_the_files_of_a_running_one():

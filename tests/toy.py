@@ -1,9 +1,15 @@
 """A small network, trained for seconds on red and blue rectangles."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import torch
+from PIL import Image
+from torch import distributed
 
 from tinywatch.model.boxes import iou
 from tinywatch.model.dataset import Dataset, Truth, box_sizes
@@ -11,6 +17,7 @@ from tinywatch.model.decoding import decode
 from tinywatch.model.layout import FAST, Size
 from tinywatch.model.recipe import Recipe
 from tinywatch.model.spec import ModelSpec
+from tinywatch.model.team import Team
 from tinywatch.model.training import fit
 
 SIZE = Size(128, 96)
@@ -61,3 +68,28 @@ def assert_finds_the_same(found, expected, *, sure, min_iou, score_tolerance):
                 assert (abs(other.scores[alike] - score) <= score_tolerance).any()
                 compared += 1
     assert compared >= len(expected) / 2
+
+
+def in_a_team(work):
+    """What `work(team)` returns for two workers: threads, joined by Gloo over loopback."""
+    store = distributed.HashStore()
+
+    def worker(rank):
+        group = distributed.ProcessGroupGloo(store, rank, 2, timedelta(seconds=60))
+        return work(Team(rank, 2, lambda tensor: group.allreduce([tensor]).wait()))
+
+    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"), ThreadPoolExecutor(2) as threads:
+        return [*threads.map(worker, range(2))]
+
+
+def write_set(folder, data):
+    """As a folder of pictures with a CSV file."""
+    folder.mkdir(parents=True)
+    rows = ["file,class,xmin,ymin,xmax,ymax"]
+    for number, (picture, truth) in enumerate(zip(data.pictures, data.truths, strict=True)):
+        Image.fromarray(picture).save(folder / f"{number}.png")
+        boxes = (truth.boxes_xyxy * np.tile(picture.shape[1::-1], 2)).round().tolist()
+        cells = [(["red", "blue"][n - 1], *box) for n, box in zip(truth.labels, boxes, strict=True)]
+        rows += [",".join(map(str, (f"{number}.png", *one))) for one in cells or [()]]
+    (folder / "labels.csv").write_text("\n".join(rows))
+    return folder
