@@ -15,12 +15,12 @@ import pytest
 from tests.command import by_stream, content, run, started, wait_until
 from tests.media import pictures_of, repeat, write_turned, write_video
 from tests.programs import redis_cli
+from tests.sets import load
 from tinywatch.app.demo import CAMERA_FRAMES, CAMERAS
+from tinywatch.app.street import CLASSES
 from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.engine import load_engine
-from tinywatch.model.layout import Size
 from tinywatch.model.metrics import ap50
-from tinywatch.model.mot import read_mot
 from tinywatch.model.saved import Model
 from tinywatch.pipeline.frames import Scaler
 from tinywatch.pipeline.sources import Source
@@ -58,7 +58,8 @@ def demo_events(street):
 def test_the_demo_finds_the_people_and_cars_of_four_cameras(street, demo_events):
     assert set(demo_events) == set(CAMERAS)
     for name, events in demo_events.items():
-        truths = read_mot(street / f"{name}.gt.txt").truths([*range(CAMERA_FRAMES)], Size(640, 360))
+        truths = [one.truth for one in load(street / f"{name}.mp4", classes=CLASSES).samples]
+        assert len(truths) == CAMERA_FRAMES
         found = [
             Detections(
                 boxes(event) / [640, 360, 640, 360],
