@@ -1,6 +1,5 @@
 """Fitted anchors beside the textbook's: how many boxes each covers, and a picture of them."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from tinywatch.model.dataset import BACKGROUND, Truth
 from tinywatch.model.layout import Size, feature_maps
 from tinywatch.model.recipe import MATCH_IOU, best_overlaps
 from tinywatch.model.spec import ModelSpec
+from tinywatch.model.stills import save_drawing
 
 PANEL_PX = 400
 CAPTION_PX = 26
@@ -59,9 +59,7 @@ def draw_anchors(specs: dict[str, ModelSpec], picture: Picture, truth: Truth) ->
             ImageDraw.Draw(sheet).text((left + 2, top + 4), caption, "black", font)
             panel = _panel(image, boxes, np.array(spec.anchor_shapes[column]), cells)
             sheet.paste(panel, (left, top + CAPTION_PX))
-    file = io.BytesIO()
-    sheet.save(file, "PNG")
-    return file.getvalue()
+    return save_drawing(sheet)
 
 
 def _panel(

@@ -63,6 +63,9 @@ def _read_pixels_as_quantized(graph: onnx.GraphProto) -> None:
     graph.node.insert(
         0, onnx.helper.make_node("Transpose", [name], dequantize.input[:1], perm=[0, 3, 1, 2])
     )
+    used = {name for node in graph.node for name in node.input}
+    for unused in [one for one in graph.initializer if one.name not in used]:
+        graph.initializer.remove(unused)
     values = dict(zip(dequantize.input[1:], (np.float32(1 / 255), np.uint8(0)), strict=True))
     for constant in graph.initializer:
         if constant.name in values:

@@ -1,5 +1,6 @@
 """Picture files, as a viewer shows them."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.PngImagePlugin import PngInfo
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.layout import Size, past_the_limit
 
+OUR_MARK = "Software", "tinywatch"
 THUMBNAIL = Size(24, 24)
 TURNED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
@@ -30,6 +33,19 @@ def probe_still(path: Path) -> Still:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         size = Size(*image.size[:: -1 if orientation in TURNED else 1])
         return Still(size, orientation, _upright(image, THUMBNAIL).convert("L").tobytes())
+
+
+def save_drawing(image: Image.Image) -> bytes:
+    """A PNG that is not taken for part of a data set, should it be put among its pictures."""
+    about, file = PngInfo(), io.BytesIO()
+    about.add_text(*OUR_MARK)
+    image.save(file, "PNG", pnginfo=about)
+    return file.getvalue()
+
+
+def is_our_drawing(path: Path) -> bool:
+    with _opened(path) as image:
+        return OUR_MARK in image.info.items()
 
 
 def read_still(path: Path, size: Size) -> Picture:

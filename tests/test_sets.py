@@ -20,6 +20,7 @@ from tinywatch.model.labels.copies import groups_of_alike
 from tinywatch.model.layout import Size
 from tinywatch.model.stills import read_still
 from tinywatch.pipeline.footage import open_pictures
+from tinywatch.workers import study_anchors
 
 
 @pytest.mark.parametrize("export", [*sets.WITH_SPLITS, *sets.WITHOUT])
@@ -39,6 +40,57 @@ def test_labels_and_pictures_may_be_named_apart(tmp_path):
     sets.pictures(tmp_path / "far/away")
     labels = write(tmp_path / "near/boxes/all.json", sets.coco(SHOTS))
     assert boxes_of(load(tmp_path / "far", labels=labels)) == EXPECTED
+
+
+def test_no_split_is_lost_or_made_up(tmp_path):
+    sets.cvat_voc(tmp_path / "voc")
+    assert splits_of(load(tmp_path / "voc/Annotations")) == sets.SPLITS
+    sets.cvat_coco(root := tmp_path / "coco")
+    (root / "annotations/instances_Validation.json").rename(root / "annotations/val.json")
+    assert splits_of(load(root)) == sets.SPLITS
+    sets.roboflow_coco(root := tmp_path / "roboflow")
+    write(root / "valid/_annotations.coco.json", sets.coco(SHOTS[6:8], "/home/training_data/"))
+    assert splits_of(load(root)) == sets.SPLITS
+    write(root / "test/_annotations.coco.json", "")
+    with pytest.raises(UsageError, match="line 1: this is not JSON"):
+        load(root)
+    sets.ultralytics(root := tmp_path / "datasets/pets")
+    assert (
+        splits_of(load(write(tmp_path / "own/a.yaml", (root / "pets.yml").read_text())))
+        == sets.SPLITS
+    )
+    sets.labelimg_voc(tmp_path / "lab/test_tubes")
+    sets.labelimg_voc(tmp_path / "lab/flasks")
+    assert not load(tmp_path / "lab").splits["test"]
+
+
+def test_namesakes_in_many_folders_find_their_own_labels(tmp_path):
+    for clip in range(12):
+        sets.pictures(tmp_path / f"images/clip{clip}", SHOTS[clip % 2 : 3])
+        write(tmp_path / f"labels/clip{clip}/shot 1.txt", f"{clip} 0.5 0.5 0.2 0.2")
+    write(tmp_path / "classes.txt", "".join(f"#{clip}\n" for clip in range(12)))
+    found = load(tmp_path)
+    named = {
+        one.path.parent.name: found.classes[n - 1]
+        for one in found.samples
+        for n in one.truth.labels
+    }
+    assert named == {f"clip{clip}": f"#{clip}" for clip in range(12)}
+
+
+def test_a_rotated_box_becomes_the_one_around_it(tmp_path):
+    sets.labelimg_voc(tmp_path)
+    text = sets.voc(Shot("shot 1", "", [("cat", 20, 25, 60, 35)]))
+    write(
+        tmp_path / "shot 1.xml", text.replace("rotation</name>", "rotation</name><value>90</value>")
+    )
+    assert boxes_of(load(tmp_path))["shot 1"] == [("cat", 35, 10, 45, 50)]
+
+
+def test_the_drawing_of_anchors_does_not_join_the_set(tmp_path):
+    sets.labelimg_voc(tmp_path)
+    study_anchors(tmp_path, out=tmp_path / "anchors.png")
+    assert boxes_of(load(tmp_path)) == EXPECTED
 
 
 def test_voc100_is_the_same_in_its_three_formats(data):
@@ -120,6 +172,8 @@ def test_label_files_as_people_save_them_read_the_same(export, pattern, tmp_path
         (sets.spreadsheet, "labels.csv", "31.5", "wide", "line 3: xmax must be a number"),
         (sets.spreadsheet, "labels.csv", "31.5", "31,5", "line 3: it has more cells"),
         (sets.spreadsheet, "labels.csv", "xmax,ymax", "w,h", "line 1: .* no column for xmax, ymax"),
+        (sets.spreadsheet, "labels.csv", "xmin,ymin,xmax,ymax", "x,y,w,h", "line 3: the header"),
+        (sets.label_studio_yolo, "labels/shot 0.txt", "", "\0\0", "line 1: a row is a class"),
         (sets.cvat_voc, "Annotations/shot 1.xml", "31.5", "", "line 9: xmax must be a number"),
         (sets.cvat_voc, "Annotations/shot 1.xml", "</bndbox>", "", "line 10: this is not XML"),
         (sets.cvat_voc, "Annotations/shot 1.xml", ">80<", ">60<", "line 3: .* are for 60×60"),
@@ -241,11 +295,20 @@ def test_a_made_split_is_seeded_and_keeps_near_copies_together(tmp_path):
     images = {f"a{n}.png": noise(n) for n in range(30)}
     for n in range(30):
         images[f"b{n}.jpg"] = ImageEnhance.Brightness(noise(n, (160, 120))).enhance(0.8)
+        images[f"c{n}.rf.same.png"], images[f"c{n}.rf.mirror.png"] = (
+            noise(n),
+            ImageOps.mirror(noise(n)),
+        )
     loaded = labelled_stills(tmp_path, images)
     first, again, other = (splits_of(loaded(seed=seed)) for seed in (0, 0, 1))
     assert first == again != other
-    assert Counter(first.values()) == {"train": 48, "val": 12}
-    assert all(first[f"a{n}"] == first[f"b{n}"] for n in range(30))
+    assert Counter(first.values()) == {"train": 96, "val": 24}
+    assert all(first[f"a{n}"] == first[f"b{n}"] == first[f"c{n}.rf.mirror"] for n in range(30))
+
+
+def test_five_alike_pictures_still_leave_one_to_score_on(tmp_path):
+    labelled = labelled_stills(tmp_path, {f"{n}.png": noise(0) for n in range(5)})()
+    assert [len(split) for split in labelled.splits.values()] == [4, 1, 0]
 
 
 def test_a_given_split_that_leaks_says_so(tmp_path):

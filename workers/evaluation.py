@@ -104,7 +104,7 @@ def _choose(
     name = split or (
         "test" if labelled.splits["test"] else "val" if labelled.own_validation else "all"
     )
-    samples = labelled.samples if name == "all" else labelled.splits[name]
+    samples = labelled.samples if name in ("all", labelled.only_split) else labelled.splits[name]
     where = "the whole set" if name == "all" else f"the {name} split"
     if not samples:
         raise UsageError(f"the set has no {name} split")

@@ -22,6 +22,9 @@ def choose_classes(
     notes = []
     if listing.numbered:
         names = _name_numbers(sorted(map(int, used)), kind, wanted, likely)
+        if likely and not wanted:
+            taken = ", ".join(f"{number} as {name}" for number, name in names.items())
+            notes.append(f"The labels only number their classes. Taken from the model: {taken}")
     else:
         names = {}
         for name in *listing.classes, *sorted(used, key=lambda name: (name.casefold(), name)):

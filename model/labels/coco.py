@@ -10,11 +10,12 @@ from typing import Any
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.labels.cells import number
-from tinywatch.model.labels.records import MAX_LABELS_MB, Box, Entry, Listing, Place
+from tinywatch.model.labels.records import MAX_LABELS_MB, Box, Entry, Listing, Place, around_turned
 from tinywatch.model.labels.tree import Tree
 from tinywatch.model.userfile import read_text
 
 SECTIONS = ("images", "annotations", "categories")
+OTHER_TASKS = ("captions", "person_keypoints", "image_info", "stuff", "panoptic")  # in COCO itself
 GAP = re.compile(r"[\s,]*")
 
 
@@ -54,12 +55,12 @@ def read_json(path: Path) -> Any:
 def read_coco(tree: Tree, paths: list[Path]) -> Listing:
     listing = Listing([])
     classes: list[str] = []
-    # Beside its boxes, COCO itself keeps captions and keypoints in the same form.
-    for path in [path for path in paths if "instances" in path.name] or paths:
+    for path in [path for path in paths if not path.name.startswith(OTHER_TASKS)] or paths:
         document = read_json(path)
         if not isinstance(document, dict) or not all(key in document for key in SECTIONS[:2]):
             if path == tree.given:
                 raise UsageError(f"{show_path(path)} is not COCO: it needs images and annotations")
+            listing.notes.append(f"Left out, as it lacks images or annotations: {path}")
             continue
         names = class_names(path, document)
         entries = _entries(tree, path, document)
@@ -68,9 +69,10 @@ def read_coco(tree: Tree, paths: list[Path]) -> Listing:
             ignored = any(record.get(key) in (1, "1") for key in ("iscrowd", "ignore"))
             area_px = number(str(record.get("area")))
             name = looked_up(names, record, "category_id", item)
-            entry.boxes.append(
-                Box(name, corners(record, item), ignored, area_px if area_px > 0 else None)
-            )
+            more = record.get("attributes")
+            degrees = number(str(more.get("rotation") if isinstance(more, dict) else ""))
+            box = around_turned(corners(record, item), degrees)
+            entry.boxes.append(Box(name, box, ignored, area_px if area_px > 0 else None))
         listing.entries += entries.values()
         listing.coco_classes |= names
         classes += names.values()

@@ -1,6 +1,6 @@
 """Finding pictures that are nearly the same, in time that grows with their number."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -16,8 +16,11 @@ SHUFFLES = 8
 HASH_BITS = 30
 
 
-def groups_of_alike(thumbnails: Thumbnails) -> NDArray[np.int64]:
-    """For each picture, the lowest index among those that a chain of likeness joins it to."""
+def groups_of_alike(thumbnails: Thumbnails, twins: Sequence[int] = ()) -> NDArray[np.int64]:
+    """For each picture, the lowest index among those that a chain of likeness joins it to.
+
+    `twins` has, for each picture, one that is known to be alike.
+    """
     parent = np.arange(len(thumbnails))
 
     def roots(of: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -27,15 +30,19 @@ def groups_of_alike(thumbnails: Thumbnails) -> NDArray[np.int64]:
             found = parent[found]
         return found
 
-    for block, _, likeness in _blocks(thumbnails):
-        first, second = np.nonzero(np.triu(likeness > ALIKE, 1))
+    def join(block: NDArray[np.int64], first: NDArray[np.int64], second: NDArray[np.int64]) -> None:
         while len(first):
             found = roots(block)
             apart = found[first] != found[second]
             first, second = first[apart], second[apart]
             pairs = found[first], found[second]
             np.minimum.at(parent, np.maximum(*pairs), np.minimum(*pairs))
-    return roots(np.arange(len(parent)))
+
+    everything = parent.copy()
+    join(everything, everything[: len(twins)], np.array(twins, np.int64))
+    for block, _, likeness in _blocks(thumbnails):
+        join(block, *np.nonzero(np.triu(likeness > ALIKE, 1)))
+    return roots(everything)
 
 
 def copies_across(thumbnails: Thumbnails, trained: NDArray[np.bool_]) -> dict[int, int]:

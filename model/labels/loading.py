@@ -51,6 +51,8 @@ class LabelledSet:
     splits: dict[str, list[Sample]]
     """Always train, val and test, of which some may be empty."""
     own_validation: bool
+    only_split: str | None
+    """The one that the set says all its pictures are in, if so. They are split anew."""
     notes: list[str]
     """What was mended, dropped or assumed."""
     coco_classes: dict[object, str]
@@ -95,7 +97,10 @@ def load_set(request: Request, video_size: Callable[[Path], Size]) -> LabelledSe
         splits[split].append(Sample(path, entry.frame, still.size, truth, mark, entry.coco_id))
     mended = [f"{what}: {count}" for what, count in counts.items() if count]
     notes = [printable(note) for note in (*listing.notes, *notes, *more, *mended, *leaks)]
-    return LabelledSet(FORMATS[kind], classes, splits, own, notes, listing.coco_classes)
+    only, *others = {entry.split for entry in entries}
+    return LabelledSet(
+        FORMATS[kind], classes, splits, own, None if others else only, notes, listing.coco_classes
+    )
 
 
 def _each_once(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:

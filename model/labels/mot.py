@@ -59,7 +59,8 @@ def parse_mot(text: str) -> MotLabels:
         if not cells:
             continue
         try:
-            if not boxes and count_numbers(cells) < min(4, len(cells)):
+            most = 1 if count_numbers(cells[:1]) else 3  # numbers that a title may have
+            if not boxes and count_numbers(cells) <= min(most, len(cells) - 1):
                 places = header_places(cells, HEADER_NAMES, REQUIRED) or places
             elif not cells[0].startswith("#"):
                 places = places or _places_by_order(cells)

@@ -10,7 +10,8 @@ from tinywatch.model.labels.sequences import MOT_NAME, is_video, labels_beside, 
 from tinywatch.model.labels.table import is_table, read_tables
 from tinywatch.model.labels.tree import Tree
 from tinywatch.model.labels.voc import is_voc, read_voc
-from tinywatch.model.labels.yolo import is_yolo_label, is_yolo_settings, read_yolo
+from tinywatch.model.labels.yolo import is_yolo_label, read_yolo
+from tinywatch.model.labels.yolo_settings import YoloSettings, is_yolo_settings
 
 FORMATS = {"voc": "Pascal VOC", "coco": "COCO", "yolo": "YOLO", "mot": "MOT", "csv": "CSV"}
 BY_SUFFIX = {".json": "coco", ".csv": "csv", ".tsv": "csv", ".txt": "mot", ".xml": "voc"}
@@ -47,12 +48,13 @@ def read_labels(
             return kind, read_tables(tree, paths)
         case "voc":
             return kind, read_voc(tree)
-    whole = Tree(tree.root, footage)
     settings = [path for path in paths if path.suffix.casefold() in (".yaml", ".yml")]
     if len(settings) > 1:
         raise UsageError(f"name one of {show_path(settings[0])} and {show_path(settings[1])}")
+    chosen = YoloSettings(settings[0]) if settings else None
+    whole = Tree((chosen and chosen.root_outside(tree.root)) or tree.root, footage)
     starts = {path: _start(path) for path in whole.with_suffix(".txt")}
-    return kind, read_yolo(whole, next(iter(settings), None), starts)
+    return kind, read_yolo(whole, chosen, starts)
 
 
 def _recognise(tree: Tree, wanted: str | None) -> tuple[str, list[Path]]:
@@ -66,9 +68,11 @@ def _recognise(tree: Tree, wanted: str | None) -> tuple[str, list[Path]]:
         path for path in texts if MOT_NAME.fullmatch(path.name) or path.with_suffix("") in videos
     ]
     yolo = fitting(is_yolo_settings, ".yaml", ".yml")
+    coco = fitting(lambda start: is_coco(start) and not _is_notes(start), ".json")
+    names = {path.name for path in coco}  # a namesake in another split's folder may be damaged
     found = {
         "voc": fitting(is_voc, ".xml", first=True),
-        "coco": fitting(lambda start: is_coco(start) and not _is_notes(start), ".json"),
+        "coco": [path for path in tree.with_suffix(".json") if path.name in names],
         "mot": mot,
         "csv": fitting(is_table, ".csv", ".tsv"),
         # A MOT set has its detector's boxes beside the labels, in rows that look like YOLO's.

@@ -1,5 +1,6 @@
 """What a label file says, before any picture is opened."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,3 +58,14 @@ class Listing:
     """Whether the boxes' names are only numbers."""
     coco_classes: dict[object, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+
+def around_turned(xyxy: Sequence[float], degrees: float) -> Sequence[float]:
+    """The upright box around one that is turned about its centre, as CVAT allows. NaN is 0."""
+    if math.isnan(degrees) or not degrees:
+        return xyxy
+    left, top, right, bottom = xyxy
+    cos, sin = (abs(part(math.radians(degrees))) for part in (math.cos, math.sin))
+    width, height, x, y = right - left, bottom - top, (left + right) / 2, (top + bottom) / 2
+    across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
+    return x - across, y - down, x + across, y + down

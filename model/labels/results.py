@@ -35,6 +35,10 @@ def read_results(path: Path, data: LabelledSet, samples: list[Sample]) -> list[D
     elif data.coco_classes:
         names, places = data.coco_classes, dict.fromkeys(one.coco_id for one in data.samples)
         places |= {one.coco_id: place for place, one in enumerate(samples)}
+        if len({one.coco_id for one in samples}) < len(samples):
+            raise UsageError(
+                "the set's COCO files use the same ids: name the one that was detected"
+            )
     else:
         raise UsageError(
             f"{show_path(path)} has only ids, so it needs the COCO labels that gave them"

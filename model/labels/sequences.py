@@ -73,7 +73,7 @@ def _read_sequence(path: Path, footage: Path, frames: slice) -> list[Entry]:
     if len(wanted) > MAX_PICTURES:
         place = Place(path, labels.lines[known[-1]])
         raise place.error(f"frame {known[-1] + 1} is past the limit of {MAX_PICTURES:,} pictures")
-    stills = _stills(footage, path, known[-1]) if footage.is_dir() else None
+    stills = _stills(footage, path, set(labels.boxes)) if footage.is_dir() else None
     entries, line = [], 1
     for frame in wanted:
         place = Place(path, line := labels.lines.get(frame, line))
@@ -87,7 +87,7 @@ def _read_sequence(path: Path, footage: Path, frames: slice) -> list[Entry]:
     return entries
 
 
-def _stills(folder: Path, labels: Path, last_frame: int) -> dict[int, Path]:
+def _stills(folder: Path, labels: Path, boxed: set[int]) -> dict[int, Path]:
     """By the number that ends each name, counted from 0 or 1; by their order if it is none."""
     pictures = Tree(folder, folder).pictures
     if len({path.parent for path in pictures}) != 1:
@@ -97,7 +97,16 @@ def _stills(folder: Path, labels: Path, last_frame: int) -> dict[int, Path]:
         )
     ends = [re.search(r"\d{1,18}$", path.stem) for path in pictures]
     numbers = [int(end[0]) for end in ends if end]
-    if len(set(numbers)) < len(pictures) or min(numbers) > last_frame + 1:
-        return dict(enumerate(pictures))
+    in_order = dict(enumerate(pictures))
+    if len(set(numbers)) < len(pictures):
+        return in_order
     first = min(1, *numbers)
-    return {number - first: path for number, path in zip(numbers, pictures, strict=True)}
+    numbered = {number - first: path for number, path in zip(numbers, pictures, strict=True)}
+    if min(numbers) > 1 and boxed <= in_order.keys():
+        if boxed <= numbered.keys():
+            raise UsageError(
+                f"frame 1 of {show_path(labels)} may be {pictures[0].name} or a picture before it:"
+                " number the pictures from 1"
+            )
+        return in_order
+    return numbered

@@ -1,11 +1,13 @@
 """What VOC and YOLO share: a label file for each picture, and lists that make the splits."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tinywatch.model.labels.records import MAX_LABELS_MB, Entry, Listing, Place
 from tinywatch.model.labels.tree import Tree
+from tinywatch.model.stills import is_our_drawing
 from tinywatch.model.userfile import read_text
 
 
@@ -18,7 +20,7 @@ class Listed(NamedTuple):
 def lines_of(path: Path) -> Iterator[tuple[Place, str]]:
     """Without empty lines and comments."""
     for number, line in enumerate(read_text(path, MAX_LABELS_MB).splitlines(), 1):
-        if (text := line.strip()).strip(",;") and not text.startswith("#"):
+        if (text := line.strip()).strip(",;") and not re.match(r"#(\W|$)", text):
             yield Place(path, number), text
 
 
@@ -36,7 +38,7 @@ def gather(tree: Tree, labelled: Sequence[Entry], listed: Sequence[Listed]) -> L
         listed = [
             Listed(path, Place(path), splits[path.parent])
             for path in tree.pictures
-            if path.parent in splits and path not in known
+            if path.parent in splits and path not in known and not is_our_drawing(path)
         ]
         entries = list(labelled)
     else:

@@ -43,14 +43,12 @@ def _hold_out(entries: Sequence[Entry], thumbnails: Thumbnails, seed: int) -> tu
     for index, entry in enumerate(entries):
         sequences[entry.sequence].append(index)
     stills = sequences.pop(None, [])
-    alike = groups_of_alike(thumbnails[stills]).tolist()
+    alike = groups_of_alike(thumbnails[stills], _first_by_origin([entries[n] for n in stills]))
     groups: dict[int, list[int]] = defaultdict(list)
-    origins: dict[str, int] = {}
-    for index, group in zip(stills, alike, strict=True):
-        origin, is_copy, _ = entries[index].picture.name.partition(ROBOFLOW_COPY)
-        groups[origins.setdefault(origin, group) if is_copy else group].append(index)
+    for index, group in zip(stills, alike.tolist(), strict=True):
+        groups[group].append(index)
 
-    largest = max(MIN_SEQUENCE, len(stills) * SHARE_OF_STILLS)
+    largest = min(max(MIN_SEQUENCE, len(stills) * SHARE_OF_STILLS), max(1, len(stills) - 1))
     too_large = [group for group in groups.values() if len(group) > largest]
     small = [group for group in groups.values() if len(group) <= largest]
     wanted = min(MAX_VALIDATION_STILLS, sum(map(len, small)) * SHARE_OF_STILLS)
@@ -65,17 +63,29 @@ def _hold_out(entries: Sequence[Entry], thumbnails: Thumbnails, seed: int) -> tu
     return held_out, sum(map(len, too_large))
 
 
+def _first_by_origin(entries: Sequence[Entry]) -> list[int]:
+    """For each, the first that Roboflow made from the same picture; else itself."""
+    firsts: dict[str, int] = {}
+    names = (entry.picture.name.partition(ROBOFLOW_COPY) for entry in entries)
+    return [firsts.setdefault(name[0], n) if name[1] else n for n, name in enumerate(names)]
+
+
 def _leaks(entries: Sequence[Entry], thumbnails: Thumbnails, splits: list[str]) -> list[str]:
     if len(set(splits)) == 1:
         return []
     copies = copies_across(thumbnails, np.array(splits) == "train")
+    trained_first = sorted(range(len(entries)), key=lambda index: splits[index] != "train")
+    twins = _first_by_origin([entries[index] for index in trained_first])
+    for index, twin in zip(trained_first, twins, strict=True):
+        if splits[trained_first[twin]] == "train":
+            copies.setdefault(index, trained_first[twin])
     notes = []
     for split in "val", "test":
         if leaked := sorted(index for index in copies if splits[index] == split):
             first, copy = entries[leaked[0]].picture, entries[copies[leaked[0]]].picture
             notes.append(
                 f"The {split} split leaks, so its score flatters: {len(leaked)} of its"
-                f" {splits.count(split)} pictures are near copies of training pictures,"
+                f" {splits.count(split)} pictures seem near copies of training pictures,"
                 f" as {first} of {copy}"
             )
     return notes

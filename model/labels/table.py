@@ -95,9 +95,7 @@ def _layout(text: str) -> tuple[str, int, dict[str, int], int] | None:
                 if places := header_places(cells, HEADER_NAMES, REQUIRED):
                     return separator, line + 1, places, len(cells)
                 if places := _places_by_order(cells):
-                    above = csv_rows(text, separator, strict=False)
-                    first = next(n for n, row in above if row and is_picture(PurePosixPath(row[0])))
-                    return separator, first, places, len(cells)
+                    return separator, _first_row(text, separator), places, len(cells)
             except UsageError as error:
                 raise UsageError(f"line {line}: {error}") from None
     return None
@@ -110,3 +108,13 @@ def _places_by_order(cells: list[str]) -> dict[str, int]:
         raise UsageError(f"its columns are unclear: add a header row with {', '.join(REQUIRED)}")
     order = REQUIRED if math.isnan(number(cells[1])) else ("file", *CORNERS, "class")
     return {name: place for place, name in enumerate(order)}
+
+
+def _first_row(text: str, separator: str) -> int:
+    """Of a file without a header. Under one that is unknown, the numbers may be no corners."""
+    for line, cells in csv_rows(text, separator, strict=False):
+        if cells and is_picture(PurePosixPath(cells[0])):
+            return line
+        if sum(map(bool, cells)) >= len(REQUIRED):
+            break
+    raise UsageError(f"the header above needs the columns {', '.join(REQUIRED)}")

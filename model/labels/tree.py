@@ -19,14 +19,22 @@ SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 PICTURE_FOLDER = re.compile(r"image|img|picture|photo|frame|^(train|val|test)", re.IGNORECASE)
+FILLER = re.compile(
+    r"(annotation|anno|box|boxe|data|dataset|file|frame|image|img|label|list|photo|picture|set)s?"
+    r"|coco|csv|final|gt|json|new|split|tsv|txt|v|voc|xml|yolo"
+)
+MANY_NAMESAKES = 8
 MAX_FILES = 3 * MAX_PICTURES
 
 
 @lru_cache(4096)
 def split_named(text: str) -> str | None:
-    """The split that a path or a name speaks of last."""
-    words = reversed(re.findall("[a-z]+", text.casefold()))
-    return next((SPLITS[word] for word in words if word in SPLITS), None)
+    """Of the last part of a path that names one: `pets_train2017` does, and `test_tubes` not."""
+    for part in reversed(PurePosixPath(text.casefold()).parts):
+        words = [word for word in re.findall("[a-z]+", part) if not FILLER.fullmatch(word)]
+        if words and words[-1] in SPLITS:
+            return SPLITS[words[-1]]
+    return None
 
 
 def is_picture(path: Path | PurePosixPath) -> bool:
@@ -45,6 +53,7 @@ class Tree:
         self.given = labels
         self.root = labels if labels.is_dir() else labels.parent
         self._pictures_root = pictures
+        self._nearest_folders: dict[tuple[PurePosixPath, Path], set[Path]] = {}
 
     @cached_property
     def files(self) -> list[Path]:
@@ -83,10 +92,15 @@ class Tree:
         if is_picture(given) and os.path.isfile(direct):  # noqa: PTH113, as a long name raises
             return Path(os.path.normpath(direct))
         stem = given.stem if is_picture(given) else given.name
-        found = self._by_stem.get(_fold(stem)) or self._by_stem.get(_fold(unquote(stem)), [])
-        split = split_named(str(given.parent)) or self.split_of(place.path)
-        if split in self._splits_with_folders - {None}:
-            found = [path for path in found if self.split_of(path.parent) in (split, None)]
+        key = _fold(stem) if self.has_picture(stem) else _fold(unquote(stem))
+        by_folder = self._by_stem.get(key, {})
+        folders: Iterable[Path] = by_folder
+        if len(by_folder) > MANY_NAMESAKES:  # as when each clip's frames count from 1
+            folders = self._nearest(given.parent, place.path.parent) & by_folder.keys() or by_folder
+        splits = {split_named(str(given.parent)), self.split_of(place.path)} - {None}
+        if splits and splits <= self._splits_with_folders:
+            folders = [one for one in folders if self.split_of(one) in (*splits, None)]
+        found = [path for folder in folders for path in by_folder[folder]]
         if not found:
             raise place.error(f"the picture {reference[-200:]} is missing")
 
@@ -104,16 +118,28 @@ class Tree:
             raise place.error(f"{reference[-200:]} may mean {best} or {others[0]}")
         return best
 
+    def _nearest(self, given: PurePosixPath, labels: Path) -> set[Path]:
+        if (given, labels) not in self._nearest_folders:
+            fits = {one: (_shared(one, given), _shared(one, labels)) for one in self._folders}
+            best = max(fits.values())
+            self._nearest_folders[given, labels] = {one for one in fits if fits[one] == best}
+        return self._nearest_folders[given, labels]
+
     @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
-        by_stem = defaultdict(list)
+    def _by_stem(self) -> dict[str, dict[Path, list[Path]]]:
+        """Then by folder."""
+        by_stem: dict[str, dict[Path, list[Path]]] = defaultdict(dict)
         for path in self.pictures:
-            by_stem[_fold(path.stem)].append(path)
+            by_stem[_fold(path.stem)].setdefault(path.parent, []).append(path)
         return by_stem
 
     @cached_property
+    def _folders(self) -> set[Path]:
+        return {path.parent for path in self.pictures}
+
+    @cached_property
     def _splits_with_folders(self) -> set[str | None]:
-        return {self.split_of(folder) for folder in {path.parent for path in self.pictures}}
+        return {self.split_of(folder) for folder in self._folders}
 
 
 @lru_cache(4096)
@@ -121,9 +147,13 @@ def _split_within(path: Path, root: Path) -> str | None:
     return split_named(os.path.relpath(path, root))
 
 
-@lru_cache(1 << 16)
 def _shared(folder: Path, other: Path | PurePosixPath) -> int:
-    return len(set(map(_fold, folder.parts)) & set(map(_fold, other.parts)))
+    return len(_names(folder) & _names(other))
+
+
+@lru_cache(1 << 16)
+def _names(folder: Path | PurePosixPath) -> set[str]:
+    return set(map(_fold, folder.parts))
 
 
 def _fold(name: str) -> str:

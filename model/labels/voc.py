@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from tinywatch.model.labels.cells import number
-from tinywatch.model.labels.records import Box, Entry, Listing, Place
+from tinywatch.model.labels.records import Box, Entry, Listing, Place, around_turned
 from tinywatch.model.labels.sidecars import Listed, gather, read_list
 from tinywatch.model.labels.tree import SPLITS, Tree, is_picture
 from tinywatch.model.userfile import read_text
@@ -24,9 +24,12 @@ def read_voc(tree: Tree) -> Listing:
 
 
 def _listed(tree: Tree) -> list[Listed]:
+    texts = tree.with_suffix(".txt")
+    if tree.root.absolute().name.casefold() == "annotations":
+        texts += sorted(tree.root.glob("../ImageSets/Main/*.txt"))
     lists = [
         path
-        for path in tree.with_suffix(".txt")
+        for path in texts
         if path.stem.casefold() in SPLITS
         and (path.parent == tree.root or path.parent.name.casefold() in ("main", "imagesets"))
     ]
@@ -77,7 +80,12 @@ def _box(element: Element, path: Path) -> Box:
             found = element.find(f"bndbox/{corner}")
             place = Place(path, int((element if found is None else found).attrib["line"]))
             raise place.error(f"{corner} must be a number, not {text[:20]!r}")
-    return Box(name, corners, _text(element, "difficult").casefold() in ("1", "true"))
+    settings = {_text(one, "name"): _text(one, "value") for one in element.iter("attribute")}
+    return Box(
+        name,
+        around_turned(corners, number(settings.get("rotation", ""))),
+        _text(element, "difficult").casefold() in ("1", "true"),
+    )
 
 
 def _text(element: Element, path: str) -> str:

@@ -1,22 +1,20 @@
 """YOLO: a text file for each picture, under a `data.yaml` or Darknet's names and lists."""
 
 import math
-import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-
-import yaml
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.labels.cells import count_numbers, number, split_cells
 from tinywatch.model.labels.records import Box, Entry, Listing, Place
-from tinywatch.model.labels.sidecars import Listed, gather, lines_of, read_list
-from tinywatch.model.labels.tree import SPLITS, Tree, is_picture, split_named
-from tinywatch.model.userfile import read_text
+from tinywatch.model.labels.sidecars import gather, lines_of, read_list
+from tinywatch.model.labels.tree import Tree, is_picture, split_named
+from tinywatch.model.labels.yolo_settings import YoloSettings, class_number
 
+HEADER = re.compile(r"\W*(class|label)", re.IGNORECASE)  # any other title needs rows under it
 NAME_FILES = ("classes.txt", "labels.txt", "_darknet.labels")
 MAX_FRACTION = 2  # a larger number is no stray box, but a box in pixels
-MAX_NUMBER = 100_000
 
 
 def is_yolo_label(start: str) -> bool:
@@ -24,13 +22,8 @@ def is_yolo_label(start: str) -> bool:
     return any(len(cells) >= 5 and count_numbers(cells[1:]) == len(cells) - 1 for cells in rows)
 
 
-def is_yolo_settings(start: str) -> bool:
-    return any(line.casefold().startswith(("names", "train", "nc")) for line in start.splitlines())
-
-
-def read_yolo(tree: Tree, settings_path: Path | None, starts: dict[Path, str]) -> Listing:
+def read_yolo(tree: Tree, settings: YoloSettings | None, starts: dict[Path, str]) -> Listing:
     """`starts` holds the beginning of each text file."""
-    settings = _Settings(settings_path) if settings_path else None
     names = (settings and settings.names()) or _darknet_names(tree)
     has_points = bool(settings and "kpt_shape" in settings.nodes)
     labelled, lists = [], []
@@ -44,20 +37,24 @@ def read_yolo(tree: Tree, settings_path: Path | None, starts: dict[Path, str]) -
             split = tree.split_of(path.parent) or tree.split_of(picture.parent)
             boxes = parse_yolo(path, names, has_points=has_points)
             labelled.append(Entry(picture, Place(path), boxes, split, in_fractions=True))
-    listed = [*settings.listed(tree)] if settings else []
+    notes: list[str] = []
+    listed = [*settings.listed(tree, notes)] if settings else []
     for path in () if listed else lists:
         listed += read_list(tree, path, split_named(path.stem))
     listing = gather(tree, labelled, listed)
     listing.classes, listing.numbered = list(names.values()), not names
+    listing.notes += notes
     return listing
 
 
 def parse_yolo(path: Path, names: dict[int, str], *, has_points: bool = False) -> list[Box]:
     """Rows of `class, centre x, centre y, width, height`, or of a class and a polygon."""
     boxes: list[Box] = []
-    for place, line in lines_of(path):
+    lines = [*lines_of(path)]
+    for place, line in lines:
         cells = split_cells(line)
-        if not cells or (not boxes and count_numbers(cells) < 2 and math.isnan(number(cells[0]))):
+        is_words = not cells or (count_numbers(cells) < 2 and math.isnan(number(cells[0])))
+        if is_words and not boxes and (place != lines[-1][0] or HEADER.match(line)):
             continue
         values = [number(cell) for cell in cells[1:]]
         is_box = has_points or len(values) in (4, 5)
@@ -76,11 +73,10 @@ def parse_yolo(path: Path, names: dict[int, str], *, has_points: bool = False) -
 
 
 def _class_name(cell: str, names: dict[int, str], place: Place) -> str:
-    if not ((value := number(cell)).is_integer() and 0 <= value < MAX_NUMBER):
-        raise place.error(f"{cell[:20]!r} is no class number")
+    value = class_number(cell, place)
     if names and value not in names:
-        raise place.error(f"class {value:g} has no name; the names are for 0 to {max(names)}")
-    return names[int(value)] if names else str(int(value))
+        raise place.error(f"class {value} has no name; the names are for 0 to {max(names)}")
+    return names[value] if names else str(value)
 
 
 def _darknet_names(tree: Tree) -> dict[int, str]:
@@ -95,62 +91,3 @@ def _darknet_names(tree: Tree) -> dict[int, str]:
         first, second, *_ = lists.values()
         raise UsageError(f"{show_path(first)} and {show_path(second)} name different classes")
     return dict(enumerate(next(iter(lists), ())))
-
-
-class _Settings:
-    """A `data.yaml`. Its scalars stay text, so that a class called `no` keeps its name."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        try:
-            root = yaml.compose(read_text(path), yaml.SafeLoader)
-        except (yaml.YAMLError, RecursionError) as error:
-            mark = getattr(error, "problem_mark", None)
-            problem = f"this is not YAML: {getattr(error, 'problem', 'it cannot be parsed')}"
-            raise Place(path, mark.line + 1 if mark else 1).error(problem) from None
-        pairs = root.value if isinstance(root, yaml.MappingNode) else ()
-        self.nodes = {self._text(key).casefold(): value for key, value in pairs}
-
-    def names(self) -> dict[int, str]:
-        node = self.nodes.get("names")
-        if not isinstance(node, yaml.MappingNode):
-            return dict(enumerate(map(self._text, self._items(node))))
-        names = {}
-        for key, value in node.value:
-            names[int(_class_name(self._text(key), {}, self._place(key)))] = self._text(value)
-        return dict(sorted(names.items()))
-
-    def listed(self, tree: Tree) -> Iterator[Listed]:
-        for key, node in self.nodes.items():
-            for item in self._items(node) if key in SPLITS else ():
-                place, found = self._place(item), self._find(self._text(item))
-                if found and found.is_dir():
-                    inside = f"{os.path.abspath(found)}{os.sep}"  # noqa: PTH100
-                    paths = (p for p in tree.pictures if os.path.abspath(p).startswith(inside))  # noqa: PTH100
-                    yield from (Listed(path, place, SPLITS[key]) for path in paths)
-                elif found:
-                    yield from read_list(tree, found, SPLITS[key])
-                elif SPLITS[key] == "train":  # Roboflow names the other two, even if they are empty
-                    raise place.error(f"{self._text(item)} is missing")
-
-    def _find(self, reference: str) -> Path | None:
-        """The path may start with folders of the machine that wrote it."""
-        base = self._text(self.nodes["path"]) if "path" in self.nodes else ""
-        parts = PurePosixPath(base.replace("\\", "/"), reference.replace("\\", "/")).parts
-        tails = (self._path.parent.joinpath(*parts[start:]) for start in range(len(parts)))
-        found = [Path(os.path.normpath(path)) for path in tails if os.path.exists(path)]  # noqa: PTH110
-        within = (p for p in found if p.resolve().is_relative_to(self._path.parent.resolve()))
-        return next(within, found[0] if found else None)
-
-    def _items(self, node: yaml.Node | None) -> list[yaml.Node]:
-        if isinstance(node, yaml.SequenceNode):
-            return list(node.value)
-        return [node] if node and not node.tag.endswith(":null") else []
-
-    def _text(self, node: yaml.Node) -> str:
-        if not isinstance(node, yaml.ScalarNode):
-            raise self._place(node).error("plain text belongs here")
-        return str(node.value).strip()
-
-    def _place(self, node: yaml.Node) -> Place:
-        return Place(self._path, node.start_mark.line + 1)
