@@ -24,7 +24,7 @@ from tinywatch.model.export import to_float_model, to_int8_model
 from tinywatch.model.labels.loading import Request
 from tinywatch.model.layout import TEXTBOOK
 from tinywatch.model.metrics import SCORING, measure
-from tinywatch.model.recipe import Recipe, choose_crop, choose_spec
+from tinywatch.model.recipe import Recipe, choose_spec
 from tinywatch.model.training import Trainer, reuse_memory
 from tinywatch.pipeline.footage import load_labelled, open_pictures
 
@@ -43,8 +43,7 @@ def trained(video, change, seed, seconds):
     labelled = load_labelled(Request(video, frames=slice(0, 560)))
     samples = labelled.splits["train"]
     spec = choose_spec(samples, labelled.classes, **CHANGES[change])
-    crop = choose_crop(spec, [one.truth for one in samples])
-    recipe = Recipe(spec, crop, seconds, seed=seed, mining=change != "no mining")
+    recipe = Recipe.of(spec, samples, seconds=seconds, seed=seed, mining=change != "no mining")
     with open_pictures(samples, spec.input_size) as (data, _):
         trainer = Trainer(recipe, data, torch.device("cpu"))
         *_, last = trainer.steps()

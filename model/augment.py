@@ -13,9 +13,8 @@ from torch.nn import functional
 from tinywatch.model.arrays import Picture
 from tinywatch.model.boxes import TINY, area
 from tinywatch.model.dataset import BACKGROUND, IGNORED, Dataset, Truth, pad
-from tinywatch.model.layout import Size
+from tinywatch.model.recipe import Recipe
 
-MAX_LOG_ZOOM = 0.7  # people come nearer than they did in training
 MAX_LOG_STRETCH = 0.1
 AROUND_A_BOX = 0.8  # the share of crops; the rest lie anywhere
 MAX_OFF_CENTRE = 0.4
@@ -36,12 +35,12 @@ class Span(NamedTuple):
 
 
 def augmented_batch(
-    data: Dataset, chosen: Sequence[int], crop: Size, random: Generator, device: torch.device
+    data: Dataset, chosen: Sequence[int], recipe: Recipe, random: Generator, device: torch.device
 ) -> tuple[Tensor, Tensor, Tensor]:
     """(B, 3, H, W) crops in 0..1, with their padded boxes and labels."""
-    crops = np.zeros((len(chosen), crop.height, crop.width, 3), np.uint8)
+    crops = np.zeros((len(chosen), recipe.crop.height, recipe.crop.width, 3), np.uint8)
     truths = [
-        cut_out(data.pictures[index], data.truths[index], into, random)
+        cut_out(data.pictures[index], data.truths[index], into, recipe.max_log_zoom, random)
         for index, into in zip(chosen, crops, strict=True)
     ]
     for picture, truth in zip(crops, truths, strict=True):
@@ -50,7 +49,9 @@ def augmented_batch(
     return _distort_colours(pictures, random), boxes, labels
 
 
-def cut_out(picture: Picture, truth: Truth, into: Picture, random: Generator) -> Truth:
+def cut_out(
+    picture: Picture, truth: Truth, into: Picture, max_log_zoom: float, random: Generator
+) -> Truth:
     """Fills a black crop with a part of the picture, zoomed and perhaps mirrored."""
     zoom, mirror, focus, which, *noise = random.random(8).tolist()
     objects = truth.boxes_xyxy[truth.labels > BACKGROUND].tolist()
@@ -58,7 +59,7 @@ def cut_out(picture: Picture, truth: Truth, into: Picture, random: Generator) ->
     spans = []
     for axis in 0, 1:
         side, crop_side = picture.shape[1 - axis], into.shape[1 - axis]
-        scale = math.exp((2 * zoom - 1) * MAX_LOG_ZOOM + (2 * noise[axis] - 1) * MAX_LOG_STRETCH)
+        scale = math.exp((2 * zoom - 1) * max_log_zoom + (2 * noise[axis] - 1) * MAX_LOG_STRETCH)
         centre, seen = noise[2 + axis] * side, crop_side / scale
         if box:
             centre = (box[axis] + box[axis + 2]) / 2 * side

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,8 @@ MIN_BOXES_OF_A_CLASS = 10  # for it to have a say in sizes
 LONG_SIDE_PX = (192, 640)
 SIDE_STEP_PX = 32
 SMALLEST_CROP = Size(160, 128)
+LOG_ZOOM = 0.35
+VIDEO_LOG_ZOOM = 0.7  # a video shows few objects many times, and others will come nearer
 COVERAGE_BOXES = 2000
 MAX_IOU_LOST = 0.1  # to keep the anchors of an earlier model, and with them its heads
 
@@ -34,6 +37,14 @@ class Recipe:
     epochs: float = math.inf
     seed: int = 0
     mining: bool = True
+    max_log_zoom: float = LOG_ZOOM
+
+    @classmethod
+    def of(cls, spec: ModelSpec, samples: Sequence[Sample], **rest: Any) -> Self:
+        """With the crop and the zoom that suit these pictures."""
+        crop = choose_crop(spec, [sample.truth for sample in samples])
+        has_video = any(sample.frame is not None for sample in samples)
+        return cls(spec, crop, max_log_zoom=VIDEO_LOG_ZOOM if has_video else LOG_ZOOM, **rest)
 
 
 def choose_spec(

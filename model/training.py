@@ -32,7 +32,7 @@ FINE_TUNING_RATE = 2e-3
 WEIGHT_DECAY = 0.3
 WARM_UP = 0.03
 FINAL_RATE = 0.1  # at zero, a long run learns its labels' errors by heart
-AVERAGED_SHARE = 0.2  # of the steps so far, roughly, that the averaged weights remember
+AVERAGED_SHARE = 0.3  # of the steps so far, roughly, that the averaged weights remember
 MAX_GRADIENT_NORM = 10.0
 CURVE_POINTS = 200
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -163,9 +163,7 @@ class Trainer:
         places = range(first, first + self.batch_size)
         chosen = [int(_order(count, (*seed, place // count))[place % count]) for place in places]
         random = np.random.default_rng((*seed, self.progress.steps, 1))
-        pictures, *truths = augmented_batch(
-            self._data, chosen, self._recipe.crop, random, self._device
-        )
+        pictures, *truths = augmented_batch(self._data, chosen, self._recipe, random, self._device)
         return pictures, make_targets(self._anchors, *truths)
 
     def find_gradients(self, pictures: Tensor, targets: Targets, told: list[float]) -> list[float]:

@@ -111,7 +111,7 @@ def test_augmented_boxes_stay_on_their_pixels(seed, shape):
     picture, crop = np.zeros((64, 96, 3), np.uint8), np.zeros((*shape, 3), np.uint8)
     picture[15:36, 24:40] = 255
     truth = Truth(np.float32([[24 / 96, 15 / 64, 40 / 96, 36 / 64]]), np.array([2]))
-    moved = cut_out(picture, truth, crop, np.random.default_rng(seed))
+    moved = cut_out(picture, truth, crop, 0.7, np.random.default_rng(seed))
     assert set(moved.labels) <= {2, IGNORED}
     rows, columns = np.where(crop[..., 0] > 127)
     if len(rows) or 2 in moved.labels:

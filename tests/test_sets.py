@@ -108,10 +108,12 @@ def test_voc100_is_the_same_in_its_three_formats(data):
     assert boxes_of(load(data / "voc100", format="voc")) == first
 
 
-def test_bccd_keeps_its_splits_and_counts_its_empty_boxes(data):
+def test_bccd_keeps_its_splits_and_shows_its_faults(data):
     labelled = load(data / "bccd")
     assert [len(split) for split in labelled.splits.values()] == [205, 87, 72]
-    assert labelled.notes == ["Boxes without width or height, dropped: 2"]
+    empty, leak = labelled.notes
+    assert empty == "Boxes without width or height, dropped: 2"
+    assert re.search(r"val split leaks.* 1 of its 87 .*00037.jpg of .*00038.jpg", leak)  # refocused
 
 
 def decimal_commas(text):

@@ -17,7 +17,7 @@ from tests.toy import eager, in_a_team, rectangles, write_set
 from tinywatch.model.layout import Size
 from tinywatch.model.metrics import SCORING, ap50
 from tinywatch.model.network import restore
-from tinywatch.model.recipe import Recipe, choose_crop
+from tinywatch.model.recipe import Recipe
 from tinywatch.model.saved import Model
 from tinywatch.model.training import Trainer
 from tinywatch.pipeline.footage import open_pictures
@@ -52,7 +52,7 @@ def s3_server(folder):
 
 def undisturbed(folder, spec):
     samples = sets.load(folder).splits["train"]
-    recipe = Recipe(spec, choose_crop(spec, [one.truth for one in samples]), epochs=EPOCHS)
+    recipe = Recipe.of(spec, samples, epochs=EPOCHS)
 
     def work(team):
         with open_pictures(samples[team.rank :: 2], spec.input_size) as (data, _):

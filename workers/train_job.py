@@ -1,6 +1,7 @@
 """The Ray Train job, from the caller's side. Only its workers import torch."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -97,6 +98,9 @@ def _in_background(function: Callable[[], Any]) -> Future[Any]:
 
 
 def _work(config: dict[str, Any]) -> None:
+    # Read when torch is imported. By default, its threads spin so long for each other that
+    # training all but stops on a machine with other work.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     from tinywatch.workers.train_worker import work
 
     work(ray.get(config["job"]), config["board"], config["places"])

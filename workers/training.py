@@ -15,7 +15,7 @@ from tinywatch.model.dataset import Sample, spread
 from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.model.layout import FAST
 from tinywatch.model.outcome import Step
-from tinywatch.model.recipe import Recipe, choose_crop, choose_spec
+from tinywatch.model.recipe import Recipe, choose_spec
 from tinywatch.model.saved import Model
 from tinywatch.pipeline.footage import load_labelled, open_pictures
 from tinywatch.pipeline.scoring import to_mine
@@ -101,9 +101,8 @@ def train(
         size=input_size,
         earlier=earlier.spec if earlier else None,
     )
-    crop = choose_crop(spec, [sample.truth for sample in samples])
     seconds = math.inf if epochs else (minutes or DEFAULT_MINUTES) * 60
-    recipe = Recipe(spec, crop, seconds, epochs or math.inf, seed)
+    recipe = Recipe.of(spec, samples, seconds=seconds, epochs=epochs or math.inf, seed=seed)
     samples = _thinned(samples, MAX_FRAME_BYTES * workers // (3 * math.prod(spec.input_size)))
     if workers > len(samples) // 2:
         raise UsageError(f"{len(samples)} training pictures are too few for {workers} workers")
