@@ -25,7 +25,7 @@ from tinywatch.model.recipe import Recipe
 from tinywatch.model.saved import Model
 from tinywatch.model.team import Team
 
-BATCH_PIXELS = {"cpu": 8 * 160 * 128, "cuda": 64 * 160 * 128}
+BATCH_PIXELS = {"cpu": 8 * 160 * 128, "cuda": 32 * 160 * 128}
 MIN_BATCH = {"cpu": 4, "cuda": 16}
 LEARNING_RATE = 5e-3
 FINE_TUNING_RATE = 2e-3

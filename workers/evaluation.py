@@ -135,6 +135,7 @@ def _unknown_classes(names: Sequence[str], known: Sequence[str]) -> list[str]:
 
 
 def _engine(model: Model, device: str) -> Engine:
+    # Without NVIDIA's driver there is no need to import torch, which takes seconds.
     if device == "cuda" or (device == "auto" and Path("/dev/nvidiactl").exists()):
         try:
             return load_engine(model, "cuda")

@@ -1,5 +1,6 @@
 """Where a training job's workers go, and whether those nodes have what they need."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ import ray
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
 from tinywatch.workers.cluster import room
 from tinywatch.workers.storage import RunFolder
+
+log = logging.getLogger(__name__)
 
 MAX_CPUS = 8  # for one worker: its batches are too small to keep more busy
 CHECK_TIMEOUT_S = 60
@@ -33,8 +36,12 @@ class Node(NamedTuple):
     gpus: int
 
 
-def place_workers(workers: int, device: str, *, anywhere: bool) -> Places:
-    """Without shared storage, all workers stay on this node. Raises UsageError."""
+def place_workers(workers: int, device: str, *, shared: bool, joined: bool) -> Places:
+    """Without `shared` storage, all workers stay on this node. Raises UsageError.
+
+    A cluster that was `joined` may yet grow, so there a lack of room is waited out.
+    """
+    anywhere = shared and (joined or len(_nodes(on_gpu=False)) > 1)
     free = room(this_node_only=not anywhere)
     on_gpu = free.wants_gpu(device)
     have, unit = (min(free.gpus, free.cpus), "GPUs") if on_gpu else (free.cpus, "cores")
@@ -43,6 +50,8 @@ def place_workers(workers: int, device: str, *, anywhere: bool) -> Places:
             f"--workers {workers} needs as many free {unit}, and this machine has {have}."
             " To use a cluster's other nodes, give --ray and --storage"
         )
+    if workers > have:
+        log.warning("Waiting for room: %d workers, and %d free %s", workers, have, unit)
     cores = [node.cpus for node in _nodes(on_gpu)] if anywhere else [free.cpus]
     fitting = (n for n in range(MAX_CPUS, 1, -1) if sum(one // n for one in cores) >= workers)
     cpus = next((n for n in fitting if n * workers <= free.cpus), 1)

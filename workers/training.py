@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -115,13 +116,13 @@ def train(
     with (
         open_pictures([*validation, *to_mine(samples)], spec.input_size) as shown,
         scratch_folder() as scratch,
-        _claimed(folder, settings, resume=resume),
+        _claimed(folder, settings, resume, overwrite),
     ):
         with ray_cluster(ray, scratch, STORE_BYTES + STORE_BYTES_PER_PICTURE * len(samples)):
             from tinywatch.workers.train_job import run  # these import Ray, so after its settings
             from tinywatch.workers.train_nodes import check_nodes, place_workers
 
-            places = place_workers(workers, device, anywhere=storage is not None)
+            places = place_workers(workers, device, shared=storage is not None, joined=bool(ray))
             if storage is not None:
                 check_nodes(places, sorted({sample.path for sample in samples}), folder)
             fitted = run(job, places, scratch, on_step)
@@ -144,6 +145,17 @@ def _check_numbers(minutes: float | None, epochs: float | None, seed: int, worke
 def _check_outputs(
     out: Path, report: Path, folder: RunFolder, resume: bool, overwrite: bool
 ) -> None:
+    _check_run(folder, resume, overwrite)
+    # A run that is resumed was allowed to replace the model when it started.
+    check_new(out, overwrite=overwrite or resume)
+    if out.exists():
+        Model.load(out)  # --overwrite replaces a model, and never a video or its labels
+    if report.resolve() == out.resolve():
+        raise UsageError("--report and --out name the same file")
+    check_report(report)
+
+
+def _check_run(folder: RunFolder, resume: bool, overwrite: bool) -> dict[str, Any] | None:
     if resume and overwrite:
         raise UsageError("give --resume or --overwrite, not both")
     record = folder.record()
@@ -153,15 +165,9 @@ def _check_outputs(
         raise UsageError(
             f"{folder} holds an unfinished run: --resume goes on, and --overwrite starts anew"
         )
-    # A run that is resumed was allowed to replace the model when it started.
-    check_new(out, overwrite=overwrite or resume)
-    if out.exists():
-        Model.load(out)  # --overwrite replaces a model, and never a video or its labels
     if record and not (resume or overwrite):
         raise UsageError(f"{folder} holds an earlier run: choose another --out, or add --overwrite")
-    if report.resolve() == out.resolve():
-        raise UsageError("--report and --out name the same file")
-    check_report(report)
+    return record
 
 
 def _thinned(samples: list[Sample], most_frames: int) -> list[Sample]:
@@ -192,9 +198,11 @@ def _settings(job: Job, samples: Sequence[Sample]) -> dict[str, str]:
 
 
 @contextmanager
-def _claimed(folder: RunFolder, settings: dict[str, str], *, resume: bool) -> Iterator[None]:
+def _claimed(
+    folder: RunFolder, settings: dict[str, str], resume: bool, overwrite: bool
+) -> Iterator[None]:
     """A run that fails before its first checkpoint leaves nothing."""
-    record = folder.record()
+    record = _check_run(folder, resume, overwrite)  # again, as loading the data took a while
     if resume and record:
         for name, value in settings.items():
             if (before := record.get("settings", {}).get(name)) != value:

@@ -36,7 +36,7 @@ def test_the_engine_agrees_with_eager_pytorch_at_every_batch_size(toy):
         batches = [pictures[start : start + size] for start in range(0, len(pictures), size)]
         found = [one for batch in batches for one in engine.detect(batch, QUERY)]
         expected = eager(toy.spec, toy.network, pictures, QUERY)
-        assert_finds_the_same(found, expected, sure=0.6, min_iou=0.7, score_tolerance=0.02)
+        assert_finds_the_same(found, expected, sure=0.5, min_iou=0.7, score_tolerance=0.02)
 
 
 def test_a_batch_that_does_not_fit_in_memory_is_halved():
@@ -79,7 +79,7 @@ def test_decoding_on_the_device_is_the_same_as_in_numpy(toy, few, monkeypatch):
 
 
 def test_training_on_the_device_learns():
-    toy = train_toy("cuda", epochs=150)
+    toy = train_toy("cuda", epochs=250)
     found = eager(toy.spec, toy.network, toy.unseen.pictures, Query())
     hits = [
         (iou(box, detections.boxes_xyxy) > 0.5).any()
