@@ -92,7 +92,7 @@ def demo(
         str | None, Option(metavar="SOURCE", help="Your own footage or camera.")
     ] = None,
     model: Annotated[str | None, Option(metavar="FILE", help="The model for --video.")] = None,
-    minutes: Annotated[float, Option(help="How long to train.")] = 1.5,
+    minutes: Annotated[float, Option(help="How long to train.")] = 0.75,
 ) -> None:
     """Draw a street, train on it, and run four streams through the pipeline."""
     from tinywatch.app.demo import run_demo

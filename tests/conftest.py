@@ -83,7 +83,7 @@ def street(tmp_path_factory):
 
     parent = tmp_path_factory.mktemp("demo")
     with turn():
-        result = run("demo", "--folder", parent, "--minutes", 0.75)
+        result = run("demo", "--folder", parent)
     assert result.returncode == 0, result.stderr
     return parent / "1"
 

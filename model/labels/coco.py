@@ -39,7 +39,7 @@ class Item(Place):
 
 def is_coco(start: str) -> bool:
     keys = "|".join((*SECTIONS, "licenses", "info"))
-    return start.lstrip().startswith("{") and bool(re.search(rf'"({keys})"\s*:', start))
+    return not start.lstrip().startswith("[") and bool(re.search(rf'"({keys})"\s*:', start))
 
 
 def read_json(path: Path) -> Any:
