@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -122,7 +123,7 @@ def exact(toy):
 def toy_file(exact, tmp_path_factory):
     """A model that knows red and blue, for tests that need no demo."""
     path = tmp_path_factory.mktemp("toy") / "toy"
-    exact.save(path)
+    replace(exact, min_scores=(0.3, 0.3)).save(path)  # as training would choose them
     return path
 
 

@@ -154,14 +154,14 @@ def test_bad_sources_get_a_line_each_and_the_others_finish(street, model, tmp_pa
 
 
 def test_options_choose_frames_classes_and_scores(street, model):
-    options = "--frames", "50:150", "--fps", 5, "--classes", "Car", "--min-score", 0.7
+    options = "--frames", "50:150", "--fps", 5, "--classes", "Car", "--min-score", 0.5
     (events,) = by_stream(
         run("detect", street / "west.mp4", "--model", model, *options).stdout
     ).values()
     assert [(one["seq"], one["frame"]) for one in events] == [*enumerate(range(50, 150, 5))]
     found = [one for event in events for one in event["detections"]]
     assert {one["label"] for one in found} == {"car"}
-    assert min(one["score"] for one in found) >= 0.7
+    assert min(one["score"] for one in found) >= 0.5
 
 
 @pytest.mark.parametrize(
