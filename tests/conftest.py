@@ -13,9 +13,10 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# Two lanes run side by side: the tests that use the demo, at a low priority, and the rest, cameras
-# first. Those that both compute and keep deadlines run alone, at the end.
+# Two lanes run side by side: the tests that use the demo or only compute, at a low priority, and the
+# rest, cameras first. Those that both compute and keep deadlines run alone, at the end.
 FIRST = re.compile(r"test_(feed|service)\.py")
+NO_DEADLINES = re.compile(r"test_(training|video)\.py")
 ALONE = re.compile(r"test_cluster\.py|test_a_restart_of_redis")
 
 
@@ -27,15 +28,15 @@ def turn():
         yield
 
 
-def uses_demo(item):
-    return "street" in item.fixturenames
+def is_patient(item):
+    return "street" in item.fixturenames or bool(NO_DEADLINES.search(item.nodeid))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: (bool(ALONE.search(item.nodeid)), not FIRST.search(item.nodeid)))
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
-        lane = "demo" if uses_demo(item) or ALONE.search(item.nodeid) else "other"
+        lane = "demo" if is_patient(item) or ALONE.search(item.nodeid) else "other"
         item.add_marker(pytest.mark.xdist_group(lane))
 
 
@@ -43,7 +44,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_protocol(item):
     if item.nodeid.endswith("@demo"):
         os.nice(max(0, 10 - os.nice(0)))
-    with nullcontext() if uses_demo(item) else turn():
+    with nullcontext() if is_patient(item) else turn():
         return (yield)
 
 
@@ -72,8 +73,11 @@ def data():
 
 @pytest.fixture(scope="session")
 def toy():
+    import torch
+
     from tests.toy import train_toy
 
+    torch.set_num_threads(1)  # the other lane has the other core
     return train_toy()
 
 

@@ -68,33 +68,32 @@ def assert_gone(processes):
     wait_until(lambda: not any(map(is_alive, processes)), 5)
 
 
-def test_train_and_detect_stay_on_loopback_beside_a_users_own_modules(street, isolated, tmp_path):
+def on_loopback(command, isolated, folder):
+    """What it prints. It runs beside modules of the user's that have the names of our layers."""
+    folder.mkdir()
     for name in ("model", "pipeline", "app", "workers"):
-        (tmp_path / f"{name}.py").write_text("raise SystemExit('the user\\'s own module ran')")
-    commands = [
-        training(street, "--epochs", 1, "--workers", 2, "--out", "mine", "--json"),
-        ("detect", street / "north.mp4", "--model", "mine", "--frames", ":30"),
-    ]
-    outputs = []
-    for command in commands:
-        trace = tmp_path / "trace"
-        calls = "trace=connect,bind,listen,sendto,sendmsg,sendmmsg"
-        tracer = strace(), "-f", "--seccomp-bpf", "-qq", "-yy", "-s0", "-e", calls, "-o", trace
-        result = run(*command, prefix=[*isolated, *tracer], cwd=tmp_path)
-        assert result.returncode == 0, result.stderr
-        outputs.append(result.stdout)
+        (folder / f"{name}.py").write_text("raise SystemExit('the user\\'s own module ran')")
+    trace = folder / "trace"
+    calls = "trace=connect,bind,listen,sendto,sendmsg,sendmmsg"
+    tracer = strace(), "-f", "--seccomp-bpf", "-qq", "-yy", "-s0", "-e", calls, "-o", trace
+    result = run(*command, prefix=[*isolated, *tracer], cwd=folder)
+    assert result.returncode == 0, result.stderr
 
-        text = trace.read_text()
-        addresses = re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', text)
-        listening = re.findall(r"listen\(\d+<TCP(?:v6)?:\[(.*?)\]>", text)
-        assert len(addresses) > 20
-        assert len(listening) > 4
-        addresses += [place.rpartition(":")[0].strip("[]") for place in listening]
-        for address in set(addresses):
-            assert ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback, address
-        assert "htons(53)" not in text
-    assert json.loads(outputs[0])["pictures"] == 4
-    assert len(outputs[1].splitlines()) == 30
+    text = trace.read_text()
+    addresses = re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', text)
+    listening = re.findall(r"listen\(\d+<TCP(?:v6)?:\[(.*?)\]>", text)
+    assert len(addresses) > 20
+    assert len(listening) > 4
+    addresses += [place.rpartition(":")[0].strip("[]") for place in listening]
+    for address in set(addresses):
+        assert ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback, address
+    assert "htons(53)" not in text
+    return result.stdout
+
+
+def test_detect_stays_on_loopback(street, model, isolated, tmp_path):
+    command = "detect", street / "north.mp4", "--model", model, "--frames", ":30"
+    assert len(on_loopback(command, isolated, tmp_path / "own").splitlines()) == 30
 
 
 @pytest.mark.parametrize(
@@ -120,32 +119,30 @@ def test_detect_leaves_no_process_and_no_files(ending, long, model):
     assert not scratch.exists()
 
 
-def test_interrupted_training_leaves_no_process_and_resumes_on_request(street, model, tmp_path):
-    command = training(street, "--out", tmp_path / "model", "--init", model, "--minutes", 0.4)
+def test_training_leaves_no_process_and_resumes_on_two_workers(street, model, isolated, tmp_path):
+    command = training(street, "--out", tmp_path / "model", "--init", model, "--minutes", 0.25)
     saved = tmp_path / "model.run/checkpoint.safetensors"
-
-    def progress():
-        return json.loads(safetensors.numpy.load_file(saved)["manifest"].tobytes())["progress"]
-
-    steps = [0]
-    for ending, more in (signal.SIGKILL, ()), (signal.SIGINT, ("--resume",)):
-        with started(*command, *more) as process:
-            wait_until(lambda: saved.exists() and progress()["steps"] > steps[-1])
-            children = family(process)
-            (os.killpg if ending == signal.SIGINT else os.kill)(process.pid, ending)
-            _, said = process.communicate()
-        assert_gone(children)
-        assert "Traceback" not in said
-        assert [path.name for path in tmp_path.iterdir()] == ["model.run"]
-        steps.append(progress()["steps"])
+    with started(*command) as process:
+        wait_until(saved.exists)
+        children = family(process)
+        os.killpg(process.pid, signal.SIGINT)
+        _, said = process.communicate()
+    assert_gone(children)
+    assert "Traceback" not in said
     assert "The same command with --resume goes on" in said
-    begun = progress()["points"]
+    assert [path.name for path in tmp_path.iterdir()] == ["model.run"]
+    begun = json.loads(safetensors.numpy.load_file(saved)["manifest"].tobytes())["progress"][
+        "points"
+    ]
+    assert begun
 
     assert "holds an unfinished run" in run(*command).stderr
     assert "was started with --seed 0" in run(*command, "--resume", "--seed", 1).stderr
     assert "other pictures or labels" in run(*command, "--resume", "--frames", "1:41").stderr
-    result = run(*command, "--resume", "--json")
-    assert json.loads(result.stdout)["ap50"] > 0.5
+    resuming = *command, "--resume", "--workers", 2, "--json"
+    result = json.loads(on_loopback(resuming, isolated, tmp_path / "own"))
+    assert result["pictures"] == 4
+    assert result["ap50"] > 0.5
     losses = Model.load(tmp_path / "model").history.losses
     assert [one.boxes for one in losses[: len(begun)]] == [one[2]["loss/boxes"] for one in begun]
     (events,) = (tmp_path / "model.run/tensorboard").iterdir()

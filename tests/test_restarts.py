@@ -110,6 +110,8 @@ def test_kill_9_of_the_service_or_its_redis_loses_nothing(long, camera, toy_file
     assert_gone(family)
 
 
+# The server with TLS is Valkey.
+@pytest.mark.parametrize("any_redis", ["redis-7.0", "tls"], indirect=True)
 def test_a_restart_of_redis_loses_nothing_even_from_a_cut_journal(
     any_redis, long, camera, toy_file, tmp_path
 ):
