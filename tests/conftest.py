@@ -13,8 +13,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# Two lanes run side by side: the tests that use the demo or only compute, at a low priority, and the
-# rest, cameras first. Those that both compute and keep deadlines run alone, at the end.
+# Two lanes run side by side: the tests that use the demo or only compute, at a low priority, and
+# the rest, cameras first. Those that both compute and keep deadlines run alone, at the end.
 FIRST = re.compile(r"test_(feed|service)\.py")
 NO_DEADLINES = re.compile(r"test_(training|video)\.py")
 ALONE = re.compile(r"test_cluster\.py|test_a_restart_of_redis")
