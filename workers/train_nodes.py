@@ -24,9 +24,14 @@ class Places:
     workers: int
     cpus: int
     """For each worker."""
-    on_gpu: bool
+    device: str
+    """With "auto", a worker whose GPU turns out to be unusable trains on its CPU."""
     selector: dict[str, str]
     """Ray's label selector for the nodes that may take a worker."""
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
 
 
 class Node(NamedTuple):
@@ -55,7 +60,7 @@ def place_workers(workers: int, device: str, *, shared: bool, joined: bool) -> P
     cores = [node.cpus for node in _nodes(on_gpu)] if anywhere else [free.cpus]
     fitting = (n for n in range(MAX_CPUS, 1, -1) if sum(one // n for one in cores) >= workers)
     cpus = next((n for n in fitting if n * workers <= free.cpus), 1)
-    return Places(workers, cpus, on_gpu, free.selector)
+    return Places(workers, cpus, device if on_gpu else "cpu", free.selector)
 
 
 def check_nodes(places: Places, files: Sequence[Path], folder: RunFolder) -> None:

@@ -60,7 +60,7 @@ def _train(
     job: Job, board: Any, places: Places, rank: int, attempt: int, pulse: _Pulse
 ) -> Fitted | None:
     recipe = job.recipe
-    device = choose_device("cuda" if places.on_gpu else "cpu")
+    device = choose_device(places.device)
     with (
         joined(board, attempt, rank, places.workers) as team,
         open_pictures(job.samples[rank :: places.workers], recipe.spec.input_size) as (data, _),
