@@ -26,8 +26,9 @@ def read_text(path: Path, limit_mb: int = MAX_FILE_MB) -> str:
     """Raises UsageError, which names the file."""
     try:
         with path.open("rb") as file:
-            fits = os.fstat(file.fileno()).st_size <= limit_mb << 20
-            if fits and len(content := file.read((limit_mb << 20) + 1)) <= limit_mb << 20:
+            size, limit = os.fstat(file.fileno()).st_size, limit_mb << 20
+            # `read` sets aside all that it is asked for, so only a pipe is read up to the limit.
+            if size <= limit and len(content := file.read(-1 if size else limit + 1)) <= limit:
                 return content.decode("utf-8-sig")
         cause = f"it is larger than the limit of {limit_mb} MB"
     except OSError as error:

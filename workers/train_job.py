@@ -18,7 +18,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.outcome import Step
 from tinywatch.workers.cluster import explain, room
-from tinywatch.workers.train_board import Board, Fitted, Job
+from tinywatch.workers.train_board import Board, Fitted, Job, News
 from tinywatch.workers.train_nodes import Places
 
 log = logging.getLogger(__name__)
@@ -63,17 +63,16 @@ def _follow(board: Any, outcome: Future[Any], on_step: Callable[[Step], None]) -
     heard_s, attempts = time.monotonic(), 1
     while True:
         ended = bool(wait([outcome], POLL_S).done)
-        news = ray.get(board.news.remote())
+        news: News = ray.get(board.news.remote())
         if news.attempts > attempts:
             log.warning("A worker was lost. Training goes on from the last checkpoint")
             attempts = news.attempts
         for step in news.steps:
             on_step(step)
-        if news.error or news.fitted:
-            if news.error:
-                raise news.error
-            fitted: Fitted = news.fitted
-            return fitted
+        if news.error:
+            raise news.error
+        if news.fitted:
+            return news.fitted
         if ended:
             error = outcome.exception() or TinywatchError("its workers left")
             failures = getattr(error, "worker_failures", None) or {0: error}

@@ -66,10 +66,11 @@ def place_workers(workers: int, device: str, *, shared: bool, joined: bool) -> P
 def check_nodes(places: Places, files: Sequence[Path], folder: RunFolder) -> None:
     """Raises UsageError unless every node that may take a worker sees the data and the run."""
     sizes = ray.put({path: path.stat().st_size for path in files})
+    record = folder.record()
     check = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(_check)
     calls = {
         node: check.options(label_selector={"ray.io/node-id": node.id}).remote(
-            sizes, folder, folder.record()
+            sizes, folder, record
         )
         for node in _nodes(places.on_gpu)
     }

@@ -1,6 +1,5 @@
 """One worker of the Ray Train job. The first also reports, keeps checkpoints and exports."""
 
-import math
 import threading
 import time
 from collections.abc import Iterator
@@ -70,9 +69,7 @@ def _train(
             checkpoint.restore(trainer, saved)
         else:
             left_s = job.called_s + recipe.seconds - time.time() - job.finishing_s
-            trainer.progress.seconds = (
-                max(left_s, recipe.seconds / 2) if left_s < math.inf else left_s
-            )
+            trainer.progress.seconds = max(left_s, recipe.seconds / 2)
         due_s = 0.0
         for step in trainer.steps(lambda: pulse.stop):
             if rank == 0 and time.monotonic() >= due_s:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tinywatch.model.errors import UsageError
 
@@ -27,6 +27,12 @@ def number(cell: str) -> float:
     except ValueError:
         return math.nan
     return value if math.isfinite(value) else math.nan
+
+
+def declared_size(sides: Iterable[object]) -> tuple[float, float] | None:
+    """From a width and a height. Tools write 0, or nothing, for a size that they do not know."""
+    width, height = (number(str(side)) for side in sides)
+    return (width, height) if width > 0 and height > 0 else None
 
 
 def count_numbers(cells: Sequence[str]) -> int:

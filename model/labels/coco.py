@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tinywatch.model.errors import UsageError, show_path
-from tinywatch.model.labels.cells import number
+from tinywatch.model.labels.cells import declared_size, number
 from tinywatch.model.labels.records import MAX_LABELS_MB, Box, Entry, Listing, Place, around_turned
 from tinywatch.model.labels.tree import Tree
 from tinywatch.model.userfile import read_text
@@ -131,8 +131,7 @@ def _entries(tree: Tree, path: Path, document: dict[str, Any]) -> dict[object, E
         if (key := key_of(record, "id", item)) in entries:
             raise item.error(f"another picture has the id {str(key)[:40]} too")
         picture = tree.picture(text_of(record, "file_name", item), item)
-        width, height = (number(str(record.get(side))) for side in ("width", "height"))
-        size = (width, height) if width > 0 and height > 0 else None
+        size = declared_size(record.get(side) for side in ("width", "height"))
         split = tree.split_of(path) or tree.split_of(picture.parent)
         entries[key] = Entry(picture, item, [], split, size, coco_id=key)
     return entries

@@ -1,6 +1,7 @@
 """From a path to the reader for its format."""
 
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 
 from tinywatch.model.errors import UsageError, show_path
@@ -52,7 +53,8 @@ def read_labels(
     if len(settings) > 1:
         raise UsageError(f"name one of {show_path(settings[0])} and {show_path(settings[1])}")
     chosen = YoloSettings(settings[0]) if settings else None
-    whole = Tree((chosen and chosen.root_outside(tree.root)) or tree.root, footage)
+    root = (chosen and chosen.root_outside(tree.root)) or tree.root
+    whole = tree if root == tree.given else Tree(root, footage)
     starts = {path: _start(path) for path in whole.with_suffix(".txt")}
     return kind, read_yolo(whole, chosen, starts)
 
@@ -60,7 +62,7 @@ def read_labels(
 def _recognise(tree: Tree, wanted: str | None) -> tuple[str, list[Path]]:
     def fitting(test: Callable[[str], bool], *suffixes: str, first: bool = False) -> list[Path]:
         found = (p for p in tree.with_suffix(*suffixes) if p not in mot and test(_start(p)))
-        return [path for path, _ in zip(found, [0], strict=False)] if first else list(found)
+        return list(islice(found, 1 if first else None))
 
     videos = {path.with_suffix("") for path in tree.files if is_video(path)}
     texts = tree.with_suffix(".txt", ".csv")

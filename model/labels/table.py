@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from tinywatch.model.errors import UsageError, show_path
-from tinywatch.model.labels.cells import count_numbers, header_places, number
+from tinywatch.model.labels.cells import count_numbers, declared_size, header_places, number
 from tinywatch.model.labels.records import MAX_LABELS_MB, Box, Entry, Listing, Place
 from tinywatch.model.labels.tree import Tree, is_picture, split_named
 from tinywatch.model.userfile import MAX_TITLE_ROWS, SEPARATORS, csv_rows, read_text
@@ -72,8 +72,8 @@ def _entry(tree: Tree, values: dict[str, str], place: Place) -> Entry:
     if (named := values.get("split", "")) and not split_named(named):
         raise place.error(f"the split is train, val or test, not {named[:20]!r}")
     split = split_named(named) or tree.split_of(place.path) or tree.split_of(picture.parent)
-    width, height = (number(values.get(side, "")) for side in ("width", "height"))
-    return Entry(picture, place, [], split, (width, height) if width > 0 and height > 0 else None)
+    size = declared_size(values.get(side) for side in ("width", "height"))
+    return Entry(picture, place, [], split, size)
 
 
 def _box(values: dict[str, str], place: Place) -> Box:

@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from tinywatch.model.labels.cells import number
+from tinywatch.model.labels.cells import declared_size, number
 from tinywatch.model.labels.records import Box, Entry, Listing, Place, around_turned
 from tinywatch.model.labels.sidecars import Listed, gather, read_list
 from tinywatch.model.labels.tree import SPLITS, Tree, is_picture
@@ -60,13 +60,12 @@ def _read_file(tree: Tree, path: Path) -> Entry | None:
         suffix = PureWindowsPath(name).suffix
         name = path.stem + suffix * is_picture(Path(f"a{suffix}"))
     picture = tree.picture(name, place)
-    width, height = (number(_text(root, f"size/{side}")) for side in ("width", "height"))
     return Entry(
         picture,
         place,
         [_box(one, path) for one in root.findall("object")],
         tree.split_of(path.parent) or tree.split_of(picture.parent),
-        (width, height) if width > 0 and height > 0 else None,
+        declared_size(_text(root, f"size/{side}") for side in ("width", "height")),
     )
 
 
