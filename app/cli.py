@@ -8,18 +8,21 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from tinywatch.app.cluster_cli import cluster
+from tinywatch.app.learn_cli import learning
 from tinywatch.app.options import (
     CLASSES,
     IOU,
     MIN_SCORE,
+    MODEL_KINDS,
     Device,
     Fps,
     Frames,
     Ray,
     Redis,
+    Sources,
     commands,
     parse_frames,
     split_names,
@@ -30,6 +33,7 @@ from tinywatch.app.train_cli import labelled
 from tinywatch.model.errors import TinywatchError, UsageError
 
 app = commands("Object detection on many video streams, with a tiny model for each camera.")
+app.add_typer(learning)
 app.add_typer(labelled)
 app.add_typer(service)
 app.add_typer(cluster)
@@ -39,13 +43,13 @@ app.add_typer(models, name="models")
 
 @app.command()
 def detect(
-    sources: Annotated[
-        list[str], Argument(help="Video files, folders, and rtsp(s) or http(s) URLs.")
-    ],
-    model: Annotated[str, Option(metavar="FILE", help="A model that `tinywatch train` made.")],
+    sources: Sources,
+    model: Annotated[
+        str | None, Option(metavar="M", help=f"{MODEL_KINDS}. Default: the general one.")
+    ] = None,
     classes: Annotated[str, CLASSES] = "",
     min_score: Annotated[float | None, MIN_SCORE] = None,
-    iou: Annotated[float, IOU] = 0.5,
+    iou: Annotated[float | None, IOU] = None,
     across_classes: Annotated[
         bool, Option("--across-classes", help="Apply --iou between classes too.")
     ] = False,
@@ -58,14 +62,33 @@ def detect(
         Path | None, Option(metavar="FILE", help="Write the events here, not to stdout.")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue an interrupted --out.")] = False,
+    learn: Annotated[
+        bool, Option("--learn", help="First learn a fast model from --model.")
+    ] = False,
+    minutes: Annotated[float | None, Option(help="How long --learn may take. Default: 12.")] = None,
     redis: Redis = None,
     ray: Ray = None,
     device: Device = "auto",
 ) -> None:
     """Detect objects in videos and cameras, and print one JSON event for each frame."""
     from tinywatch.app.detect import show_job
+    from tinywatch.model.decoding import Query
     from tinywatch.workers import detect
 
+    if minutes is not None and not learn:
+        raise UsageError("--minutes is for --learn")
+    if learn:
+        from tinywatch.app.learn import learn_first
+        from tinywatch.workers.detection import check_outputs
+
+        check_outputs(sources, fps, annotate, out, resume)
+        Query(min_score, iou)
+        wishes = {
+            "classes": split_names(classes),
+            "frames": parse_frames(frames),
+            "minutes": minutes,
+        }
+        model = learn_first(sources, out, resume, teacher=model, ray=ray, device=device, **wishes)
     starting = detect(
         *sources,
         model=model,
@@ -91,7 +114,9 @@ def demo(
     video: Annotated[
         str | None, Option(metavar="SOURCE", help="Your own footage or camera.")
     ] = None,
-    model: Annotated[str | None, Option(metavar="FILE", help="The model for --video.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="M", help="For --video. Default: the general one.")
+    ] = None,
     minutes: Annotated[float, Option(help="How long to train.")] = 0.75,
 ) -> None:
     """Draw a street, train on it, and run four streams through the pipeline."""

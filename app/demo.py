@@ -8,7 +8,7 @@ from tinywatch.app.detect import show_job
 from tinywatch.app.street import CLASSES, write_street
 from tinywatch.app.train import show_result, training_progress
 from tinywatch.model.errors import UsageError
-from tinywatch.model.saved import Model
+from tinywatch.model.reference import open_model
 from tinywatch.workers import detect, train
 
 CAMERAS = ("north", "east", "south", "west")
@@ -19,16 +19,14 @@ TRAINING_FPS = 2  # far apart, so that few frames show many people and cars
 
 def run_demo(parent: Path, video: str | None, model: str | None, minutes: float) -> int:
     """Leaves its results in a new, numbered folder under `parent`. Returns the exit status."""
-    if video and not model:
-        raise UsageError("your own footage needs a model too: `tinywatch train` makes one")
     if model and not video:
         raise UsageError("name the footage or camera that the model is for")
-    if model:
-        Model.load(model)
+    if video:
+        open_model(model or None)
     folder = next(path for number in count(1) if not (path := parent / f"{number}").exists())
     folder.mkdir(parents=True)
     sources: list[str | Path] = [video] if video else [*_draw_cameras(folder)]
-    model_path = model or _train(folder, minutes)
+    model_path = (model or None) if video else _train(folder, minutes)
     out = folder / "events.jsonl"
     return show_job(
         detect(*sources, model=model_path, out=out, annotate=folder / "annotated.mp4"), out

@@ -24,6 +24,11 @@ from tinywatch.pipeline.plan import Task
 
 INTERRUPTED = 128 + signal.SIGINT
 SETTLING_S = 1.0  # before this, a rate and the time left would be wild guesses
+LONG_JOB_S = 300.0
+FASTER_WAY = (
+    "For fixed cameras, `tinywatch detect --learn --classes A,B` is faster on a long job: it"
+    " learns a tiny model in 12 minutes or less, and runs that at hundreds of frames a second"
+)
 
 
 def show_job(starting: AbstractContextManager[Job], out: Path | None) -> int:
@@ -63,7 +68,9 @@ def show_job(starting: AbstractContextManager[Job], out: Path | None) -> int:
 def _follow(job: Job, meter: Meter, events_to: BinaryIO | None) -> None:
     tasks = {task.name: task for task in job.tasks}
     started_s = time.monotonic()
-    frames = 0
+    frames, advised = 0, not job.is_slow
+    if from_start := job.is_slow and not any(task.position.seq for task in job.tasks):
+        meter.start_from(0)  # so that its first frames already tell its pace
     for batch in job.batches():
         looked_at = [event for event in batch if isinstance(event, DetectionsEvent)]
         if events_to:
@@ -74,11 +81,14 @@ def _follow(job: Job, meter: Meter, events_to: BinaryIO | None) -> None:
                 tasks = {task.name: task for task in job.tasks}
             if line := _describe(change, tasks[change.stream]):
                 meter.say(line)
-        if looked_at and not frames:
+        if looked_at and not frames and not from_start:
             meter.start_from(job.share_done or 0)
         frames += len(looked_at)
         if looked_at and meter.is_due and (seconds := time.monotonic() - started_s) > SETTLING_S:
-            meter.update(job.share_done, f"{frames:,} frames, {frames / seconds:.0f} a second")
+            meter.update(job.share_done, f"{frames:,} frames, {_rate(frames / seconds)} a second")
+            if not advised and (meter.left_s(job.share_done or 0) or 0) > LONG_JOB_S:
+                meter.say(FASTER_WAY)
+                advised = True
 
 
 def _describe(event: StreamEvent, task: Task) -> str | None:
@@ -98,7 +108,7 @@ def _summary(tasks: list[Task], seconds: float, interrupted: bool) -> str:
     frames = sum(task.frames for task in tasks)
     line = (
         f"{'Stopped' if interrupted else 'Done'}: {_count(frames, 'frame')} of"
-        f" {_count(len(tasks), 'source')} in {clock(seconds)} ({frames / seconds:.0f} a second),"
+        f" {_count(len(tasks), 'source')} in {clock(seconds)} ({_rate(frames / seconds)} a second),"
         f" {_count(sum(task.detections for task in tasks), 'detection')}"
     )
     if dropped := sum(task.dropped for task in tasks):
@@ -106,6 +116,10 @@ def _summary(tasks: list[Task], seconds: float, interrupted: bool) -> str:
     if failed := sum(task.failure is not None for task in tasks):
         line += f", {_count(failed, 'source')} failed"
     return line
+
+
+def _rate(per_second: float) -> str:
+    return f"{per_second:.0f}" if per_second >= 10 else f"{per_second:.2g}"
 
 
 def _count(number: int, noun: str) -> str:

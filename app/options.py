@@ -4,7 +4,7 @@ import re
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from tinywatch.model.errors import UsageError
 
@@ -24,7 +24,12 @@ Frames = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out.")]
 
 MIN_SCORE = Option(help="Leave out boxes that score less. Default: the model's own limits.")
-IOU = Option(help="Of two boxes that overlap more, keep the better.")
+IOU = Option(help="Of two boxes that overlap more, keep the better. Default: the model's own.")
+MODEL_KINDS = "A trained model, hf:ORG/NAME, torchvision:NAME or a YOLO .onnx file"
+Teacher = Annotated[
+    str | None, Option(metavar="MODEL", help="The model to learn from. Default: the general one.")
+]
+Sources = Annotated[list[str], Argument(help="Video files, folders, and rtsp(s) or http(s) URLs.")]
 CLASSES = Option(metavar="A,B", help="Only these classes.")
 Fps = Annotated[
     float | None, Option(help="Frames a second. Default: all of a file, 5 of a camera.")

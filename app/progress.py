@@ -60,13 +60,18 @@ class Meter:
         """Marks the moment and the share from which the time left is worked out."""
         self._first = time.monotonic(), done
 
+    def left_s(self, done: float) -> float | None:
+        if not (self._first and self._first[1] < done < 1):
+            return None
+        first_s, first_done = self._first
+        return (time.monotonic() - first_s) * (1 - done) / (done - first_done)
+
     def update(self, done: float | None, detail: str) -> None:
         now_s = time.monotonic()
         self._due_s = now_s + self._every_s
         parts = [detail] if done is None else [f"{done:.0%}", detail]
-        if done is not None and self._first and self._first[1] < done < 1:
-            first_s, first_done = self._first
-            parts.append(f"{clock((now_s - first_s) * (1 - done) / (done - first_done))} left")
+        if done is not None and (left_s := self.left_s(done)):
+            parts.append(f"{clock(left_s)} left")
         if self._bar.disable:
             self.say(f"{self._title}: {', '.join(parts)}")
         else:

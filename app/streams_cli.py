@@ -10,23 +10,28 @@ from tinywatch.app.options import (
     CLASSES,
     IOU,
     MIN_SCORE,
+    MODEL_KINDS,
     AsJson,
     Fps,
     Overwrite,
     Redis,
+    Teacher,
     commands,
     split_names,
 )
 from tinywatch.app.output import say
 from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.model.names import nearest
 
 if TYPE_CHECKING:
     from tinywatch.pipeline import Client
 
 streams = commands("Add, change, remove and list the service's streams.")
-models = commands("Add, list and export models.")
+models = commands("Add, list, export and roll back models.")
 
-Model = Annotated[str | None, Option(metavar="FILE|NAME", help="A model's file, or its name.")]
+Model = Annotated[str | None, Option(metavar="M", help=f"{MODEL_KINDS}, or a stored one's name.")]
+Learn = Annotated[bool | None, Option(help="Have a camera learn a fast model of its own.")]
+LearnMinutes = Annotated[float | None, Option(help="For a round of training. Default: 3.")]
 Classes = Annotated[str | None, CLASSES]
 MinScore = Annotated[float | None, MIN_SCORE]
 Iou = Annotated[float | None, IOU]
@@ -69,11 +74,15 @@ def add(
     across_classes: Across = None,
     fps: Fps = None,
     trim: Trim = None,
+    learn: Learn = None,
+    teacher: Teacher = None,
+    learn_minutes: LearnMinutes = None,
     wait: Annotated[bool, Option("--wait", help="Wait until the files have finished.")] = False,
     redis: Redis = None,
 ) -> None:
     """Start watching a camera, or working through a file."""
     query = _given(classes=classes, min_score=min_score, iou=iou, across_classes=across_classes)
+    query |= _given(learn=learn, teacher=teacher, learn_minutes=learn_minutes)
     with connect(redis) as client:
         added = client.add_stream(name, source, **_given(model=model, fps=fps, trim=trim), **query)
         _report(client, "Added", added)
@@ -98,6 +107,9 @@ def update(
     across_classes: Across = None,
     fps: Fps = None,
     trim: Trim = None,
+    learn: Learn = None,
+    teacher: Teacher = None,
+    learn_minutes: LearnMinutes = None,
     unset: Annotated[str, Option(metavar="A,B", help="Put these back to their default.")] = "",
     redis: Redis = None,
 ) -> None:
@@ -106,6 +118,7 @@ def update(
 
     changes = _given(source=source, model=model, fps=fps, trim=trim)
     changes |= _given(classes=classes, min_score=min_score, iou=iou, across_classes=across_classes)
+    changes |= _given(learn=learn, teacher=teacher, learn_minutes=learn_minutes)
     cleared = dict.fromkeys(map(setting_name, split_names(unset)))
     if both := cleared.keys() & changes.keys():
         raise UsageError(f"{min(both)} is both set and unset")
@@ -138,25 +151,37 @@ def import_streams(
     classes: Classes = None,
     min_score: MinScore = None,
     fps: Fps = None,
+    learn: Learn = None,
     update: Annotated[bool, Option("--update", help="Let rows change existing streams.")] = False,
     redis: Redis = None,
 ) -> None:
     """Add a spreadsheet's streams: all, or none. The options fill its empty cells."""
-    settings = _given(model=model, classes=classes, min_score=min_score, fps=fps)
+    settings = _given(model=model, classes=classes, min_score=min_score, fps=fps, learn=learn)
     with connect(redis) as client:
         _report(client, "Imported", client.import_streams(sheet, update=update, **settings))
 
 
 @models.command("add")
 def add_model(
-    file: Annotated[Path, Argument(help="A model that `tinywatch train` made.")],
+    file: Annotated[str, Argument(help=f"{MODEL_KINDS}.")],
     name: Annotated[str | None, Option(help="Default: the file's name.")] = None,
     redis: Redis = None,
 ) -> None:
     """Store a model. Under a name in use, it is the next revision, and streams change over."""
     with connect(redis) as client:
         added = client.add_model(file, name)
-    say(f"Stored {added.label}, for {', '.join(added.classes)}")
+    say(f"Stored {added.label}, for {nearest('', added.classes)}")
+
+
+@models.command()
+def rollback(
+    model: Annotated[str, Argument(help="NAME for the revision before, or NAME@N.")],
+    redis: Redis = None,
+) -> None:
+    """Restore an earlier revision, as the next one. Streams change over between two frames."""
+    with connect(redis) as client:
+        added = client.rollback(model)
+    say(f"{added.label} is in use, and the same as {added.name}@{added.restores or added.revision}")
 
 
 @models.command("list")
@@ -174,7 +199,7 @@ def export_model(
     out: Annotated[
         Path | None, Option(metavar="FILE.onnx", help="Default: MODEL.onnx, in this folder.")
     ] = None,
-    iou: Annotated[float, IOU] = 0.5,
+    iou: Annotated[float, Option(help="Of two boxes that overlap more, keep the better.")] = 0.5,
     overwrite: Overwrite = False,
     redis: Redis = None,
 ) -> None:

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 
 from tinywatch.app.output import quiet_on_closed_pipe
 from tinywatch.model.errors import printable
+from tinywatch.model.names import nearest
 
 if TYPE_CHECKING:
     from tinywatch.pipeline.service.models import Revision
@@ -36,9 +37,9 @@ def show_models(
             one.label,
             users[one.label],
             one.arch,
-            "×".join(map(str, one.input_size)),
+            one.input_size and "×".join(map(str, one.input_size)),
             f"{one.added.astimezone():%Y-%m-%d %H:%M}",
-            one.classes,
+            nearest("", one.classes),
         )
         for one in models
     ]
@@ -66,7 +67,26 @@ def show_status(status: "Status", *, summary: bool, as_json: bool) -> None:
         )
         for one in status.streams
     ]
-    show(status, as_json, lines if summary else [*lines, "", *table(header, rows, "No streams")])
+    streams = ["", *table(header, rows, "No streams"), *_learning_table(status.streams)]
+    show(status, as_json, lines if summary else lines + streams)
+
+
+def _learning_table(streams: Sequence["StreamInfo"]) -> list[str]:
+    header = "LEARNING", "PHASE", "MODEL", "TEACHER/MIN", "AGREEMENT", "GATHERED", "NOTE"
+    rows = [
+        (
+            one.name,
+            own.phase,
+            one.model,
+            own.teacher_per_minute,
+            own.agreement,
+            own.gathered,
+            own.note or "",
+        )
+        for one in streams
+        if (own := one.learning)
+    ]
+    return ["", *table(header, rows, "")] if rows else []
 
 
 def _cluster_lines(status: "Status") -> list[str]:
@@ -75,6 +95,11 @@ def _cluster_lines(status: "Status") -> list[str]:
         f"Scale      {status.scale}: {status.detectors_wanted} wanted",
         f"Engines    {'; '.join(status.engines) or 'none has run yet'}",
         f"Redis      {status.redis_used_mb:g} of {status.redis_limit_mb:g} MB",
+        *(
+            f"Learning   a budget of {one.total:g} detectors: {one.audits:g} for audits,"
+            f" {one.learners:g} for streams that gather, {one.training:g} for training"
+            for one in filter(None, [status.learning_budget])
+        ),
         *(f"Waiting    {reason}" for reason in status.waiting),
     ]
 

@@ -1,5 +1,6 @@
 """Showing a training job, a model's scores, and anchors."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from tinywatch.workers.evaluation import Evaluated
     from tinywatch.workers.inspection import AnchorStudy
     from tinywatch.workers.train_result import Trained
+
+QUIET_S = 3.0
 
 
 @contextmanager
@@ -36,18 +39,35 @@ def training_progress() -> Iterator[Callable[[Step], None]]:
         yield show
 
 
+@contextmanager
+def scoring_progress() -> Iterator[Callable[[float], None]]:
+    """Silent for the first seconds, in which a fast model is done."""
+    first_s = None
+
+    def show(done: float) -> None:
+        nonlocal first_s
+        if first_s is None:
+            first_s = time.monotonic()
+            meter.start_from(done)
+        elif meter.is_due and time.monotonic() > first_s + QUIET_S:
+            meter.update(done, "detecting")
+
+    with Meter("Scoring") as meter:
+        yield show
+
+
 def show_result(trained: "Trained", out: Path, *, as_json: bool = False) -> None:
-    spec = trained.model.spec
+    model = trained.model
     record = {
         "model": str(out),
-        "arch": spec.arch,
-        "input_size": spec.input_size,
+        "arch": model.arch,
+        "input_size": model.input_size,
         "training_pictures": trained.training_pictures,
         "epochs": round(trained.epochs, 2),
         "device": trained.device,
         "ap50_float32": trained.scores.float32,
         "ap50_int8": trained.scores.int8,
-        "cpu_precision": trained.model.onnx_precision,
+        "cpu_precision": "int8" if trained.scores.int8_holds else "float32",
         "report": str(trained.report),
         "tensorboard": trained.tensorboard,
         "notes": trained.notes,

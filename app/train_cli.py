@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from tinywatch.app.options import (
     IOU,
+    MODEL_KINDS,
     AsJson,
     Device,
     Frames,
@@ -18,6 +19,7 @@ from tinywatch.app.options import (
     split_names,
 )
 from tinywatch.model.errors import UsageError
+from tinywatch.model.reference import short_name
 
 labelled = commands("")
 
@@ -34,7 +36,8 @@ Classes = Annotated[
 InputSize = Annotated[
     str | None, Option(metavar="WxH", help="The network's input. Default: to suit the boxes.")
 ]
-ARCH = Option(metavar="tinyssd-fast|tinyssd")
+ARCH = Option(metavar="tinyssd-fast|tinyssd-mobilenet|tinyssd")
+ANY_ARCH = Option(help="tinyssd-fast, tinyssd-mobilenet, tinyssd, ssd300, ssdlite or fasterrcnn.")
 
 
 @labelled.command()
@@ -49,8 +52,8 @@ def train(
     epochs: Annotated[
         float | None, Option(help="Passes over the pictures, in place of --minutes.")
     ] = None,
-    init: Annotated[Path | None, Option(metavar="MODEL", help="Fine-tune this model.")] = None,
-    arch: Annotated[str | None, ARCH] = None,
+    init: Annotated[str | None, Option(metavar="MODEL", help="Fine-tune this model.")] = None,
+    arch: Annotated[str | None, ANY_ARCH] = None,
     anchors: Annotated[str, Option(metavar="fitted|textbook")] = "fitted",
     size: InputSize = None,
     seed: int = 0,
@@ -98,7 +101,7 @@ def train(
 
 @labelled.command("eval")
 def evaluate(
-    model: Annotated[Path, Argument(help="A model, or a .json file of COCO detections.")],
+    model: Annotated[str, Argument(help=f"{MODEL_KINDS}, or a .json file of COCO detections.")],
     data: Data,
     labels: Labels = None,
     format: Format = None,
@@ -108,7 +111,7 @@ def evaluate(
         str | None,
         Option(metavar="train|val|test|all", help="Default: the first of test, val and all."),
     ] = None,
-    iou: Annotated[float, IOU] = 0.5,
+    iou: Annotated[float | None, IOU] = None,
     report: Annotated[
         Path | None, Option(metavar="FILE", help="Default: MODEL.eval.html, in this folder.")
     ] = None,
@@ -116,21 +119,23 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on labelled data that it was not trained on, and write a report."""
-    from tinywatch.app.train import show_evaluated
+    from tinywatch.app.train import scoring_progress, show_evaluated
     from tinywatch.workers import evaluate
 
-    evaluated = evaluate(
-        model,
-        data,
-        labels=labels,
-        format=format,
-        frames=parse_frames(frames),
-        classes=split_names(classes),
-        split=split,
-        iou=iou,
-        report=report or f"{model.name}.eval.html",
-        device=device,
-    )
+    with scoring_progress() as on_progress:
+        evaluated = evaluate(
+            model,
+            data,
+            labels=labels,
+            format=format,
+            frames=parse_frames(frames),
+            classes=split_names(classes),
+            split=split,
+            iou=iou,
+            report=report or f"{short_name(model)}.eval.html",
+            device=device,
+            on_progress=on_progress,
+        )
     show_evaluated(evaluated, as_json=as_json)
 
 

@@ -54,7 +54,7 @@ def cut_out(
 ) -> Truth:
     """Fills a black crop with a part of the picture, zoomed and perhaps mirrored."""
     zoom, mirror, focus, which, *noise = random.random(8).tolist()
-    objects = truth.boxes_xyxy[truth.labels > BACKGROUND].tolist()
+    objects = truth.boxes_xyxy[truth.labels >= BACKGROUND].tolist()
     box = objects[int(which * len(objects))] if objects and focus < AROUND_A_BOX else None
     spans = []
     for axis in 0, 1:

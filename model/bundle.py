@@ -8,7 +8,7 @@ import onnx.compose
 import onnx.parser
 
 from tinywatch.model.boxes import CENTRE_SCALE, MAX_LOG_GROWTH, SIZE_SCALE
-from tinywatch.model.decoding import DEFAULT_MIN_SCORE, MAX_DETECTIONS, Query
+from tinywatch.model.decoding import DEFAULT_IOU, DEFAULT_MIN_SCORE, MAX_DETECTIONS
 from tinywatch.model.saved import Model
 
 # `decoding.py` and `nms.py` in ONNX's own operators, for one picture.
@@ -48,7 +48,7 @@ decoding (float[1, A, C] logits, float[1, A, 4] offsets)
 """
 
 
-def bundled(model: Model, iou_threshold: float = Query.iou_threshold) -> bytes:
+def bundled(model: Model, iou_threshold: float = DEFAULT_IOU) -> bytes:
     """From `pictures`, (1, H, W, 3) uint8 RGB, to what `Engine.detect` gives by default."""
     network = onnx.load_from_string(model.onnx)
     anchors, count = model.spec.anchors_cxcywh(), len(model.spec.classes)

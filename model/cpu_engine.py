@@ -7,24 +7,24 @@ import onnxruntime
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.decoding import Query, Sifted, sift
-from tinywatch.model.engine import Engine
+from tinywatch.model.engine import AnchorEngine
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.saved import Model
 
 FATAL_ONLY = 4
 
 
-def open_session(graph: bytes) -> onnxruntime.InferenceSession:
+def open_session(graph: bytes, providers: Sequence[str] = ()) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False  # so that many models work in the same, warm memory
     options.log_severity_level = FATAL_ONLY
     return onnxruntime.InferenceSession(
-        graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        graph, options, providers=[*providers, "CPUExecutionProvider"], enable_fallback=False
     )
 
 
-class CpuEngine(Engine):
+class CpuEngine(AnchorEngine):
     def __init__(self, model: Model) -> None:
         self.description = f"cpu, ONNX Runtime, {model.onnx_precision}"
         self._anchors = model.spec.anchors_cxcywh()

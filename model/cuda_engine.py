@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.decoding import Query, Sifted, sift
-from tinywatch.model.engine import Engine
+from tinywatch.model.engine import AnchorEngine
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.network import Folded, restore
 from tinywatch.model.saved import Model
@@ -46,7 +46,7 @@ def check_gpu() -> str:
     return f"cuda ({torch.cuda.get_device_name()})"
 
 
-class CudaEngine(Engine):
+class CudaEngine(AnchorEngine):
     def __init__(self, model: Model) -> None:
         self.description = f"{check_gpu()}, PyTorch, float16"
         self._network = Folded(restore(model.spec, model.weights))

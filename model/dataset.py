@@ -1,5 +1,6 @@
 """Labelled pictures."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,14 @@ IGNORED = -1  # whatever the class; lower labels are ignored boxes of one class
 Item = TypeVar("Item")
 
 
+def mark_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+
+
+def frame_mark(video_identity: str, frame: int) -> int:
+    return mark_of(f"{video_identity}:{frame}".encode())
+
+
 def ignored_label(label: int) -> int:
     """For a crowd, or a difficult box, of the class that has `label`. It is its own inverse."""
     return IGNORED - label
@@ -24,7 +33,10 @@ def ignored_label(label: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Truth:
-    """One picture's boxes: (M, 4) corners in fractions, and (M,) classes from 1, or ignored."""
+    """One picture's boxes: (M, 4) corners in fractions, and (M,) classes from 1, or ignored.
+
+    For training, a BACKGROUND box marks a hard negative: crops are centred on it as on an object.
+    """
 
     boxes_xyxy: NDArray[np.float32]
     labels: NDArray[np.int64]

@@ -15,6 +15,7 @@ from tinywatch.model.errors import UsageError
 from tinywatch.model.nms import nms
 
 DEFAULT_MIN_SCORE = 0.5  # for a class whose own could not be chosen
+DEFAULT_IOU = 0.5
 MAX_DETECTIONS = 300
 MAX_CANDIDATES = 3000  # for each picture, before suppression
 FEW_ANCHORS = 2500  # NumPy finishes these before a GPU has launched its hundred kernels
@@ -26,7 +27,8 @@ class Query:
 
     min_score: float | None = None
     """None for the model's own, which it has for each class."""
-    iou_threshold: float = 0.5
+    iou_threshold: float | None = None
+    """None for the model's own."""
     class_ids: tuple[int, ...] | None = None
     """Indices into the model's classes; None for all."""
     across_classes: bool = False
@@ -110,7 +112,8 @@ def finish(batches: Sequence[Sifted], query: Query) -> list[Detections]:
     pictures, boxes = pictures[rows], decode_offsets(offsets[rows], anchors[rows]).clip(0, 1)
     keep = area(boxes) > 0
     groups = pictures if query.across_classes else pictures * per_anchor + classes
-    kept = xp.where(keep)[0][nms(boxes[keep], groups[keep], query.iou_threshold)]
+    iou = DEFAULT_IOU if query.iou_threshold is None else query.iou_threshold
+    kept = xp.where(keep)[0][nms(boxes[keep], groups[keep], iou)]
 
     pictures, boxes, scores, classes = (
         to_numpy(column[kept]) for column in (pictures, boxes, scores, classes)

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.decoding import Detections, Query, Sifted, finish
-from tinywatch.model.saved import Model
+from tinywatch.model.saved import AnyModel, Foreign
 
 Device: TypeAlias = Literal["cpu", "cuda"]
 
@@ -16,8 +16,15 @@ class Engine(ABC):
     description: str
     """The device, library and precision really in use."""
 
+    @abstractmethod
     def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
-        """The boxes of one or more pictures that have the model's input size."""
+        """The boxes of one or more pictures, which have the model's input size if it has one."""
+
+
+class AnchorEngine(Engine):
+    """A TinySSD's, whose boxes can be made for several models at once."""
+
+    def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
         return [found for batch in self.sift(pictures, query) for found in finish([batch], query)]
 
     @abstractmethod
@@ -35,8 +42,10 @@ def prepare_device(device: Device) -> str:
     return "cpu"
 
 
-def load_engine(model: Model, device: Device = "cpu") -> Engine:
-    """Imports only what the device needs. Raises TinywatchError if the device cannot be used."""
+def load_engine(model: AnyModel, device: Device = "cpu") -> Engine:
+    """Imports only what it needs. Raises TinywatchError if the model or the device fails."""
+    if isinstance(model, Foreign):
+        return _adapter(model, device)
     if device == "cuda":
         from tinywatch.model.cuda_engine import CudaEngine
 
@@ -44,3 +53,17 @@ def load_engine(model: Model, device: Device = "cpu") -> Engine:
     from tinywatch.model.cpu_engine import CpuEngine
 
     return CpuEngine(model)
+
+
+def _adapter(model: Foreign, device: Device) -> Engine:
+    if model.library == "transformers":
+        from tinywatch.model.adapters.transformer import TransformerEngine
+
+        return TransformerEngine(model, device)
+    if model.library == "torchvision":
+        from tinywatch.model.adapters.vision import VisionEngine
+
+        return VisionEngine(model, device)
+    from tinywatch.model.adapters.yolo import YoloEngine
+
+    return YoloEngine(model, device)

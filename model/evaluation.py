@@ -1,7 +1,7 @@
 """What a score means to a user: each class at its minimum score, and the worst mistakes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -101,6 +101,18 @@ def evaluation_of(
         measures.precisions.tolist(),
         _in_turns(misses),
         _in_turns(alarms),
+    )
+
+
+def only_labelled(evaluation: Evaluation) -> Evaluation:
+    """Without the many classes of a general detector that the labels do not speak of."""
+    kept = [place for place, one in enumerate(evaluation.classes) if one.boxes]
+    names = {evaluation.classes[place].name for place in kept}
+    return replace(
+        evaluation,
+        classes=[evaluation.classes[place] for place in kept],
+        curves=[evaluation.curves[place] for place in kept],
+        false_alarms=[one for one in evaluation.false_alarms if one.label in names],
     )
 
 

@@ -13,8 +13,21 @@ from onnxruntime import quantization
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.network import Folded, TinySSD, weights_of
-from tinywatch.model.saved import Model
-from tinywatch.model.spec import ModelSpec
+from tinywatch.model.saved import AnyModel, Model
+from tinywatch.model.spec import ModelSpec, Spec
+
+
+def to_models(
+    spec: Spec, network: torch.nn.Module, calibration: Sequence[Picture]
+) -> tuple[AnyModel, Model | None]:
+    """In float32 and, for a TinySSD, in int8."""
+    if not isinstance(spec, ModelSpec):
+        from tinywatch.model.adapters.vision_training import to_model
+
+        return to_model(spec, network), None
+    assert isinstance(network, TinySSD)
+    exact = to_float_model(spec, network)
+    return exact, to_int8_model(exact, calibration)
 
 
 def to_float_model(spec: ModelSpec, network: TinySSD) -> Model:

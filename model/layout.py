@@ -1,5 +1,6 @@
 """Networks as data. A model stores its layout, so it opens the same after the presets change."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +11,12 @@ MAX_MEGAPIXELS = 70
 class Size(NamedTuple):
     width: int
     height: int
+
+
+def shrunk(size: Size, side_px: int) -> Size:
+    """The same shape, with no side over `side_px`."""
+    scale = side_px / max(size)
+    return size if scale >= 1 else Size(*(max(2, 2 * round(side * scale / 2)) for side in size))
 
 
 def past_the_limit(width: int, height: int) -> str | None:
@@ -40,6 +47,13 @@ class Conv:
         return side // 2 if self.pool else side
 
 
+class Backbone(NamedTuple):
+    name: str
+    """In timm."""
+    maps: int
+    """So many of its maps get heads, from the one at 1/8 on."""
+
+
 @dataclass(frozen=True)
 class Layout:
     stages: tuple[tuple[Conv, ...], ...]
@@ -49,6 +63,8 @@ class Layout:
     head_kernel: int = 3
     pooled_head: bool = True
     """Whether there is one more head, on a global max pool."""
+    backbone: Backbone | None = None
+    """It comes before the stages."""
 
 
 def _pooled(channels: int) -> tuple[Conv, ...]:
@@ -61,12 +77,15 @@ def _strided(channels: int) -> tuple[Conv, ...]:
 
 TEXTBOOK = "tinyssd"
 FAST = "tinyssd-fast"
+MOBILENET = "tinyssd-mobilenet"
 TEXTBOOK_SIZE = Size(256, 256)
 _COARSE = (*_strided(64), Conv(64)), _strided(64), _strided(64)
+_MOBILENET = Backbone("mobilenetv4_conv_small.e2400_r224_in1k", 2)
 LAYOUTS = {
     TEXTBOOK: Layout((_pooled(16) + _pooled(32) + _pooled(64), *[_pooled(128)] * 3)),
     # Most of the cost lies in the large early maps, so one strided layer goes straight to 1/4.
     FAST: Layout(((Conv(16, kernel=4, stride=4), *_strided(48)), *_COARSE), 2, 1, False),
+    MOBILENET: Layout(_COARSE[1:], 2, 1, False, _MOBILENET),
 }
 FAST_AND_FINE = Layout(((Conv(24, kernel=4, stride=4),), _strided(48), *_COARSE), 2, 1, False)
 """With a head at 1/4 too, for boxes that stay tiny at the largest input."""
@@ -74,8 +93,9 @@ FAST_AND_FINE = Layout(((Conv(24, kernel=4, stride=4),), _strided(48), *_COARSE)
 
 def feature_maps(layout: Layout, input_size: Size) -> list[Size]:
     """The size of the map under each head, in cells."""
-    maps = []
-    size = input_size
+    steps = [8 << number for number in range(layout.backbone.maps if layout.backbone else 0)]
+    maps = [Size(*(math.ceil(side / step) for side in input_size)) for step in steps]
+    size = maps[-1] if maps else input_size
     for stage in layout.stages:
         for conv in stage:
             size = Size(conv.output_side(size.width), conv.output_side(size.height))

@@ -52,13 +52,20 @@ class Merge(nn.Module):
 
 
 class TinySSD(nn.Module):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, *, pretrained: bool = False) -> None:
+        """With `pretrained`, a backbone gets its published weights."""
         super().__init__()
         self.scores_per_anchor = len(spec.classes) + 1
         self.stages = nn.ModuleList()
         widths = []
         channels = 3
         layout = spec.layout
+        if layout.backbone:
+            from tinywatch.model.backbone import backbone_stages  # timm is slow to import
+
+            for module, channels in backbone_stages(layout.backbone, pretrained=pretrained):
+                self.stages.append(module)
+                widths.append(channels)
         for stage in layout.stages:
             layers = nn.Sequential()
             for conv in stage:
@@ -124,7 +131,7 @@ class Folded(nn.Module):
         return logits.float(), offsets.float()
 
 
-def weights_of(network: TinySSD) -> dict[str, NDArray[Any]]:
+def weights_of(network: nn.Module) -> dict[str, NDArray[Any]]:
     return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
 
 

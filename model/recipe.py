@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tinywatch.model.adapters.vision_names import FIXED_SIZES
 from tinywatch.model.boxes import cxcywh_to_xyxy, iou
 from tinywatch.model.dataset import BACKGROUND, Sample, Truth, box_sizes, spread
 from tinywatch.model.layout import FAST, FAST_AND_FINE, TEXTBOOK, TEXTBOOK_SIZE, Size
-from tinywatch.model.spec import ModelSpec
+from tinywatch.model.spec import ModelSpec, Spec
 
 MATCH_IOU = 0.5
 SMALL_BOX_PERCENTILE = 10
@@ -20,6 +21,7 @@ TINY_BOX_PX = 13  # under this, a finer map is worth its cost
 LARGE_BOX_PERCENTILE = 95
 MIN_BOXES_OF_A_CLASS = 10  # for it to have a say in sizes
 LONG_SIDE_PX = (192, 640)
+VISION_SIDE_PX = 800
 SIDE_STEP_PX = 32
 SMALLEST_CROP = Size(160, 128)
 LOG_ZOOM = 0.35
@@ -30,7 +32,7 @@ MAX_IOU_LOST = 0.1  # to keep the anchors of an earlier model, and with them its
 
 @dataclass(frozen=True)
 class Recipe:
-    spec: ModelSpec
+    spec: Spec
     crop: Size
     """What the network sees of a picture at a time, while it trains."""
     seconds: float = math.inf
@@ -40,7 +42,7 @@ class Recipe:
     max_log_zoom: float = LOG_ZOOM
 
     @classmethod
-    def of(cls, spec: ModelSpec, samples: Sequence[Sample], **rest: Any) -> Self:
+    def of(cls, spec: Spec, samples: Sequence[Sample], **rest: Any) -> Self:
         """With the crop and the zoom that suit these pictures."""
         crop = choose_crop(spec, [sample.truth for sample in samples])
         has_video = any(sample.frame is not None for sample in samples)
@@ -59,7 +61,7 @@ def choose_spec(
     """An `earlier` model's network stays, and so do its size and anchors if they suit."""
     truths = [sample.truth for sample in samples]
     arch = earlier.arch if earlier else arch
-    picture = Size(*np.median([sample.size for sample in samples], axis=0).astype(int).tolist())
+    picture = _usual_size(samples)
     small = min(
         float(np.percentile(wh.prod(axis=1), SMALL_BOX_PERCENTILE)) for wh in _by_class(truths)
     )
@@ -75,17 +77,25 @@ def choose_spec(
     return spec
 
 
+def choose_vision_spec(
+    samples: Sequence[Sample], classes: tuple[str, ...], builder: str, size: Size | None
+) -> Spec:
+    """Faster R-CNN takes any size: by default the pictures' own, up to VISION_SIDE_PX."""
+    picture = _usual_size(samples)
+    own = _stepped(picture, min(1.0, VISION_SIDE_PX / max(picture)))
+    return Spec(builder, classes, FIXED_SIZES.get(builder) or size or own)
+
+
 def choose_input_size(small_area: float, picture: Size) -> Size:
     """The smallest size of the picture's shape at which a box with this share of it shows."""
     scale = min(1.0, SMALL_BOX_PX / math.sqrt(small_area * picture.width * picture.height))
     scale = float(np.clip(scale * max(picture), *LONG_SIDE_PX)) / max(picture)
-    width, height = (max(2, round(side * scale / SIDE_STEP_PX)) * SIDE_STEP_PX for side in picture)
-    return Size(width, height)
+    return _stepped(picture, scale)
 
 
-def choose_crop(spec: ModelSpec, truths: Sequence[Truth]) -> Size:
+def choose_crop(spec: Spec, truths: Sequence[Truth]) -> Size:
     """Just large enough for the large boxes: most of a picture is plain background."""
-    if spec.layout.pooled_head:  # which has to see the whole
+    if not isinstance(spec, ModelSpec) or spec.layout.pooled_head:  # these have to see the whole
         return spec.input_size
     large = np.max([np.percentile(wh, LARGE_BOX_PERCENTILE, axis=0) for wh in _by_class(truths)], 0)
     sides = np.ceil(large * spec.input_size / SIDE_STEP_PX) * SIDE_STEP_PX
@@ -101,6 +111,14 @@ def best_overlaps(
     boxes = np.concatenate([truth.boxes_xyxy for truth in truths])[chosen]
     anchors = np.asfortranarray(cxcywh_to_xyxy(spec.anchors_cxcywh()))
     return np.array([iou(box, anchors).max() for box in boxes], np.float32), labels[chosen]
+
+
+def _usual_size(samples: Sequence[Sample]) -> Size:
+    return Size(*np.median([sample.size for sample in samples], axis=0).astype(int).tolist())
+
+
+def _stepped(picture: Size, scale: float) -> Size:
+    return Size(*(max(2, round(side * scale / SIDE_STEP_PX)) * SIDE_STEP_PX for side in picture))
 
 
 def _by_class(truths: Sequence[Truth]) -> list[NDArray[np.float32]]:

@@ -7,16 +7,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinywatch.model.anchors import Shapes, fit_shapes, place_anchors, textbook_shapes
-from tinywatch.model.layout import LAYOUTS, Conv, Layout, Size, feature_maps
+from tinywatch.model.layout import LAYOUTS, Backbone, Conv, Layout, Size, feature_maps
 
 MAX_INPUT_SIDE_PX = 2048
 
 
 @dataclass(frozen=True)
-class ModelSpec:
+class Spec:
+    """All that there is to say of a network that torchvision defines."""
+
     arch: str
     classes: tuple[str, ...]
     input_size: Size
+
+
+@dataclass(frozen=True)
+class ModelSpec(Spec):
+    """A TinySSD's."""
+
     layout: Layout
     anchor_shapes: tuple[Shapes, ...]
 
@@ -48,11 +56,12 @@ class ModelSpec:
     def from_json(cls, fields: dict[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
         stages = tuple(tuple(Conv(**conv) for conv in one) for one in fields["layout"]["stages"])
+        backbone = (listed := fields["layout"].get("backbone")) and Backbone(*listed)
         return cls(
             arch=str(fields["arch"]),
             classes=tuple(map(str, fields["classes"])),
             input_size=Size(*map(int, fields["input_size"])),
-            layout=Layout(**fields["layout"] | {"stages": stages}),
+            layout=Layout(**fields["layout"] | {"stages": stages, "backbone": backbone}),
             anchor_shapes=tuple(
                 tuple((float(width), float(height)) for width, height in shapes)
                 for shapes in fields["anchor_shapes"]

@@ -1,9 +1,9 @@
 """The optimisation loop, on one worker's share of the data."""
 
 import copy
-import ctypes
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,30 +12,27 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from tinywatch.model.augment import augmented_batch
 from tinywatch.model.cuda_engine import check_gpu
 from tinywatch.model.dataset import Dataset
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.loss import Targets, make_targets, ssd_loss
-from tinywatch.model.network import TinySSD, carry_over
+from tinywatch.model.hardware import mixed_precision_pays
+from tinywatch.model.objective import objective_of
 from tinywatch.model.outcome import Loss, Step
 from tinywatch.model.recipe import Recipe
-from tinywatch.model.saved import Model
+from tinywatch.model.saved import AnyModel
 from tinywatch.model.team import Team
 
 BATCH_PIXELS = {"cpu": 8 * 160 * 128, "cuda": 32 * 160 * 128}
 MIN_BATCH = {"cpu": 4, "cuda": 16}
-LEARNING_RATE = 5e-3
-FINE_TUNING_RATE = 2e-3
 WEIGHT_DECAY = 0.3
 WARM_UP = 0.03
 FINAL_RATE = 0.1  # at zero, a long run learns its labels' errors by heart
 AVERAGED_SHARE = 0.3  # of the steps so far, roughly, that the averaged weights remember
 MAX_GRADIENT_NORM = 10.0
 CURVE_POINTS = 200
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(wanted: str) -> torch.device:
@@ -49,21 +46,6 @@ def choose_device(wanted: str) -> torch.device:
             raise
         return torch.device("cpu")
     return torch.device("cuda")
-
-
-def mixed_precision_pays(device: torch.device) -> bool:
-    """Without bfloat16 in hardware it is emulated, several times slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    features = torch.cpu.get_capabilities()
-    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
-
-
-def reuse_memory() -> None:
-    """For a process that only trains: glibc would hand each step's tensors back to the system."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(M_TRIM_THRESHOLD, 512 << 20)
 
 
 def schedule(done: float) -> float:
@@ -111,26 +93,26 @@ class Trainer:
         device: torch.device,
         team: Team | None = None,
         pictures: int | None = None,
-        earlier: Model | None = None,
+        earlier: AnyModel | None = None,
     ) -> None:
         self._recipe, self._data, self._device = recipe, data, device
         self._team = team or Team()
         torch.manual_seed(recipe.seed)
-        self.network = TinySSD(recipe.spec)
-        if earlier:
-            carry_over(self.network, recipe.spec, earlier)
+        self._objective = objective_of(recipe, device, earlier)
+        self.network = self._objective.network
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(self.network).eval()
         self._pairs = [_floats(self.average), _floats(self.network)]
         self._weights = list(self.network.parameters())
-        groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in self._weights if weight.ndim > 1]},
-            {"params": [bias for bias in self._weights if bias.ndim == 1], "weight_decay": 0},
+        alike = defaultdict(list)
+        for name, weight in self.network.named_parameters():
+            alike[self._objective.rate(name), WEIGHT_DECAY * (weight.ndim > 1)].append(weight)
+        groups = [
+            {"params": weights, "full_rate": rate, "weight_decay": decay}
+            for (rate, decay), weights in alike.items()
         ]
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
+        self.optimiser = torch.optim.AdamW(groups, fused=True)
         self.progress = Progress(recipe.seconds)
-        self._rate = FINE_TUNING_RATE if earlier else LEARNING_RATE
-        self._anchors = torch.from_numpy(recipe.spec.anchors_cxcywh(recipe.crop)).to(device)
         self._mixed = mixed_precision_pays(device)
         crop_px = math.prod(recipe.crop)
         self.batch_size = max(MIN_BATCH[device.type], BATCH_PIXELS[device.type] // crop_px)
@@ -146,8 +128,7 @@ class Trainer:
             # The first worker's clock is everybody's, so that all end on the same step.
             told = [0 if self._team.rank else now_s - last_s, should_stop()]
             *sums, passed_s, stop = self.find_gradients(pictures, targets, told)
-            rate = self._rate * schedule(progress.done)
-            self._descend(rate)
+            rate = self._descend(schedule(progress.done))
             last_s = now_s
             progress.steps += 1
             progress.spent_s += passed_s
@@ -156,7 +137,7 @@ class Trainer:
             progress.done = min(1.0, max(shares))
             yield Step(progress.done, progress.epochs, progress.add(sums, rate))
 
-    def next_batch(self) -> tuple[Tensor, Targets]:
+    def next_batch(self) -> tuple[Tensor, Any]:
         """It depends only on the seed, the worker and the step, so a resumed run sees the same."""
         count, first = len(self._data), self.progress.steps * self.batch_size
         seed = self._recipe.seed, self._team.rank
@@ -164,18 +145,17 @@ class Trainer:
         chosen = [int(_order(count, (*seed, place // count))[place % count]) for place in places]
         random = np.random.default_rng((*seed, self.progress.steps, 1))
         pictures, *truths = augmented_batch(self._data, chosen, self._recipe, random, self._device)
-        return pictures, make_targets(self._anchors, *truths)
+        return pictures, self._objective.targets(*truths)
 
-    def find_gradients(self, pictures: Tensor, targets: Targets, told: list[float]) -> list[float]:
+    def find_gradients(self, pictures: Tensor, targets: Any, told: list[float]) -> list[float]:
         """Leaves in each weight the gradient of all workers' loss, divided by all their matches.
 
         Returns the sums over the workers: two losses, the matches, and what each `told`.
         """
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
-            logits, offsets = self.network(pictures)
-        losses = ssd_loss(logits.float(), offsets.float(), targets, mining=self._recipe.mining)
-        gradients = torch.autograd.grad(losses.sum(), self._weights)
-        more = losses.new_tensor([len(targets.boxes_xyxy), *told])
+            losses, matches = self._objective.losses(pictures, targets)
+        gradients = torch.autograd.grad(losses.sum(), self._weights, materialize_grads=True)
+        more = losses.new_tensor([matches, *told])
         message = torch.cat([losses.detach(), more, *(_in_memory_order(one) for one in gradients)])
         self._team.add_up(message)
         head, flat = message.tensor_split([2 + len(more)])
@@ -189,18 +169,20 @@ class Trainer:
             weight.grad = part.as_strided(weight.shape, weight.stride())
         return sums
 
-    def trained(self) -> TinySSD:
+    def trained(self) -> nn.Module:
         """The averaged weights, on the CPU."""
         return copy.deepcopy(self.average).cpu()
 
-    def _descend(self, rate: float) -> None:
+    def _descend(self, share: float) -> float:
+        """Takes a step at this share of the learning rates, and returns the highest of them."""
         for group in self.optimiser.param_groups:
-            group["lr"] = rate
+            group["lr"] = share * group["full_rate"]
         self.optimiser.step()
         torch._foreach_lerp_(*self._pairs, 1 / (1 + self.progress.steps * AVERAGED_SHARE))  # type: ignore[call-overload]
+        return float(max(group["lr"] for group in self.optimiser.param_groups))
 
 
-def fit(recipe: Recipe, data: Dataset, device: torch.device) -> TinySSD:
+def fit(recipe: Recipe, data: Dataset, device: torch.device) -> nn.Module:
     """Trains in this process."""
     trainer = Trainer(recipe, data, device)
     for _ in trainer.steps():
@@ -208,7 +190,7 @@ def fit(recipe: Recipe, data: Dataset, device: torch.device) -> TinySSD:
     return trainer.trained()
 
 
-def _floats(network: TinySSD) -> list[Tensor]:
+def _floats(network: nn.Module) -> list[Tensor]:
     return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
 
 

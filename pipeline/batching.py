@@ -1,8 +1,8 @@
 """The policy of chunks: how large they are, when one leaves, and whose frames it carries."""
 
 import math
-from collections.abc import Collection
-from itertools import chain, islice
+from collections.abc import Collection, Iterator
+from itertools import chain, islice, takewhile
 
 from tinywatch.pipeline.stream import Shot, Stream
 
@@ -21,7 +21,8 @@ LIVE_BUFFER = 600  # events of a camera that wait for Redis
 class ChunkSize:
     """The number of frames that make a chunk, from the measured cost of one."""
 
-    def __init__(self) -> None:
+    def __init__(self, first: int = 4) -> None:
+        self._first = first
         self._frame_s: float | None = None
 
     def observe(self, frames: int, busy_s: float) -> None:
@@ -30,7 +31,7 @@ class ChunkSize:
 
     def frames(self, *, cameras: bool) -> int:
         if self._frame_s is None:
-            return 4
+            return self._first
         work_s = LIVE_CHUNK_S if cameras else FILE_CHUNK_S
         return max(1, min(MAX_CHUNK_FRAMES, int(work_s / self._frame_s)))
 
@@ -48,7 +49,7 @@ def has_room(stream: Stream, shot: Shot, chunk_frames: int) -> bool:
 def is_clogged(stream: Stream, shot: Shot) -> bool:
     """Whether it holds all that it may of what is not yet published. An empty one never does."""
     count = len(stream.unpublished)
-    if stream.live and not shot.original:  # an answered frame has given up its picture
+    if stream.live and not shot.settings.annotate:  # an answered frame has given up its picture
         return count >= LIVE_BUFFER
     return count * shot.held_bytes >= MAX_HELD_BYTES
 
@@ -73,8 +74,8 @@ def choose(streams: Collection[Stream], chunk_frames: int) -> list[tuple[Stream,
     One place is kept for files, so that they still progress when cameras could fill every chunk.
     """
     busy = sorted((stream for stream in streams if stream.waiting), key=deadline_s)
-    live = ((stream, shot) for stream in busy if stream.live for shot in stream.waiting)
-    files = ((stream, shot) for stream in busy if not stream.live for shot in stream.waiting)
+    live = ((stream, shot) for stream in busy if stream.live for shot in _in_lane(stream))
+    files = ((stream, shot) for stream in busy if not stream.live for shot in _in_lane(stream))
     queue = chain(islice(live, max(1, chunk_frames - 1)), islice(files, 1), live, files)
     chunk = []
     size = 0
@@ -84,6 +85,12 @@ def choose(streams: Collection[Stream], chunk_frames: int) -> list[tuple[Stream,
         if size >= MAX_CHUNK_BYTES:
             break
     return chunk
+
+
+def _in_lane(stream: Stream) -> Iterator[Shot]:
+    """After a change of model, frames for a slow and for a fast one can wait in one queue."""
+    slow = stream.waiting[0].settings.model.slow
+    return takewhile(lambda shot: shot.settings.model.slow == slow, stream.waiting)
 
 
 def deadline_s(stream: Stream) -> float:

@@ -12,24 +12,26 @@ from weakref import WeakSet
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
 from tinywatch.model.names import nearest
+from tinywatch.model.reference import short_name
 from tinywatch.pipeline import keys
-from tinywatch.pipeline.events import DETECTIONS
+from tinywatch.pipeline.events import DETECTIONS, Detection
 from tinywatch.pipeline.group import forget_group
 from tinywatch.pipeline.inbox import Inbox
+from tinywatch.pipeline.learning import feedback
 from tinywatch.pipeline.programs import home
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.folder import stored_url
-from tinywatch.pipeline.service.models import Revision, find
+from tinywatch.pipeline.service.models import Revision, find, to_restore
 from tinywatch.pipeline.service.scale import Scale
 from tinywatch.pipeline.service.sheet import Sheet, read_sheet
 from tinywatch.pipeline.service.status import Status, StreamInfo, read_status
-from tinywatch.pipeline.service.submit import Submission
+from tinywatch.pipeline.service.submit import Submission, model_path
 from tinywatch.pipeline.sources import PathLike, check_name, mend_name
 from tinywatch.pipeline.store import RedisAwayError, Store, read_record, redis_errors
 from tinywatch.pipeline.subscription import Start
 
 if TYPE_CHECKING:
-    from tinywatch.model.saved import Model
+    from tinywatch.model.saved import AnyModel
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,8 @@ class Client:
     """Connects to the Redis at `url`, or at TINYWATCH_REDIS, or of the service in this home.
 
     Calls raise UsageError for a wrong request, which changes nothing, and TinywatchError if Redis
-    fails. A stream's `settings` are model, classes, min_score, iou, across_classes, fps and trim.
+    fails. A stream's `settings` are model, classes, min_score, iou, across_classes, fps, trim,
+    learn, teacher and learn_minutes.
     """
 
     def __init__(self, url: str | None = None) -> None:
@@ -158,13 +161,28 @@ class Client:
         """Stores a model as the name's next revision, to which the name's streams change over."""
 
         def add() -> Revision:
-            file = self._catalog.read_model(Path(path))
-            added = self._catalog.add_model(name or mend_name(Path(path).name), file)
+            file = self._catalog.read_model(model_path(os.fspath(path), Path()) or Path(path))
+            added = self._catalog.add_model(name or mend_name(short_name(path)), file)
             if added.revision > 1:
                 self._catalog.check_all()
             return added
 
         return self._catalog.change(add)
+
+    def rollback(self, model: str) -> Revision:
+        """Restores `gate@2`, or for `gate` the one before, as the latest revision."""
+        catalog = self._catalog
+        return catalog.change(lambda: catalog.restore(to_restore(catalog.models, model)))
+
+    def mark_false(self, stream: str, seq: int, detection: int | None = None) -> Detection:
+        """Makes one of an event's detections, by its place from 0, a hard negative."""
+        self._check_learns(stream)
+        return feedback.mark_false(self._store, stream, seq, detection)
+
+    def forget_marks(self, stream: str) -> None:
+        """Takes back all of a stream's marks."""
+        self._check_learns(stream)
+        feedback.forget_marks(self._store, stream)
 
     def models(self) -> list[Revision]:
         """Every revision of every model."""
@@ -174,14 +192,14 @@ class Client:
                 one for _, model in sorted(self._catalog.models.items()) for one in model.revisions
             ]
 
-    def model(self, name: str) -> "Model":
+    def model(self, name: str) -> "AnyModel":
         """The latest revision, or the one in `gate@2`, to save, export or run."""
-        from tinywatch.model.saved import Model  # the client imports NumPy only for this
+        from tinywatch.model.saved import from_bytes  # the client imports NumPy only for this
 
         with self._catalog.lock:
             self._catalog.refresh()
             digest = find(self._catalog.models, name).digest
-        return Model.from_bytes(self._catalog.store.get_model(digest))
+        return from_bytes(self._catalog.store.get_model(digest))
 
     def subscribe(
         self,
@@ -203,6 +221,12 @@ class Client:
         """Deletes a consumer group's positions, so that it holds back no trimming."""
         if not forget_group(self._store.redis, check_name(group, "group")):
             raise UsageError(f"there is no group {group}")
+
+    def _check_learns(self, stream: str) -> None:
+        if not self.stream(stream).teacher:
+            raise UsageError(
+                f"{stream} does not learn: `tinywatch streams update {stream} --learn`"
+            )
 
     def _finished(self, name: str, deadline_s: float) -> StreamInfo | None:
         with suppress(RedisAwayError):

@@ -10,10 +10,10 @@ import numpy as np
 
 from tinywatch.model.arrays import Array, Picture
 from tinywatch.model.decoding import Detections, Query, Sifted, finish
-from tinywatch.model.engine import Device, Engine, load_engine, prepare_device
+from tinywatch.model.engine import AnchorEngine, Device, Engine, load_engine, prepare_device
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.memory import Halving
-from tinywatch.model.saved import Model
+from tinywatch.model.saved import from_bytes
 from tinywatch.pipeline.store import StoreError
 
 CACHED_MODELS = 16  # and beyond them, all that are in use: taking turns would reload every one
@@ -60,7 +60,13 @@ def _unpack(columns: list[Array], counts: list[tuple[int, int]], *rest: Any) -> 
 
 
 class Detector:
-    def __init__(self, fetch_model: Callable[[str], bytes], device: Device) -> None:
+    def __init__(
+        self,
+        fetch_model: Callable[[str], bytes],
+        device: Device,
+        cached_models: int = CACHED_MODELS,
+    ) -> None:
+        self._cached_models = cached_models
         self._fetch_model = fetch_model
         self._device: Device = device
         self._engines: OrderedDict[str, tuple[Engine, float]] = OrderedDict()
@@ -115,14 +121,20 @@ class Detector:
 
         started_s = time.perf_counter()
         alike: dict[Any, tuple[list[Sifted], list[int]]] = defaultdict(lambda: ([], []))
+        found: dict[int, Detections] = {}
         for (digest, query), places in batches.items():
-            if engine := engines.get(digest):
-                for one in engine.sift([chunk[place].picture for place in places], query):
+            engine, pictures = engines.get(digest), [chunk[place].picture for place in places]
+            if isinstance(engine, AnchorEngine):
+                for one in engine.sift(pictures, query):
                     sifted, origins = alike[query, one.logits.shape[1], type(one.logits)]
                     sifted.append(one)
                     origins += places[: one.pictures_in_batch]
                     del places[: one.pictures_in_batch]
-        found: dict[int, Detections] = {}
+            elif engine:
+                try:
+                    found.update(zip(places, engine.detect(pictures, query), strict=True))
+                except TinywatchError as error:
+                    failures[digest] = Failure(str(error), lasting=True)
         for (query, *_), (sifted, origins) in alike.items():
             found.update(zip(origins, finish(sifted, query), strict=True))
         in_order = [found.get(place, NOTHING) for place in range(len(chunk))]
@@ -134,8 +146,11 @@ class Detector:
         if digest in engines:
             engine, _ = engines.pop(digest)
         else:
-            engine = load_engine(Model.from_bytes(self._fetch_model(digest)), self._device)
+            engine = load_engine(from_bytes(self._fetch_model(digest)), self._device)
         engines[digest] = engine, now_s
-        while len(engines) > CACHED_MODELS and now_s - next(iter(engines.values()))[1] > IN_USE_S:
+        while (
+            len(engines) > self._cached_models
+            and now_s - next(iter(engines.values()))[1] > IN_USE_S
+        ):
             engines.popitem(last=False)
         return engine

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.detector import IN_USE_S, Answer, Request
 
 CHUNKS_PER_DETECTOR = 2  # one at work and one on its way, so that it never idles
+LONG_CHUNK_S = 1.0  # behind one of these, a second would only grow stale
 POLL_S = 0.25
 FIRST_ANSWER_S = 30.0  # it may have to start, and load a model
 HUNG_AFTER_S = 5.0
@@ -24,6 +25,14 @@ WAIT_HALF_LIFE_S = 2.0
 
 Team: TypeAlias = Mapping[str, bool]
 """A worker's detectors by name, each with whether it is on the worker's node."""
+
+
+class Patience(NamedTuple):
+    first_answer_s: float
+    hung_after_s: float
+
+
+SLOW = Patience(1200.0, 120.0)  # it may have to download its model, and it waits for idle time
 
 
 class DetectorAwayError(TinywatchError):
@@ -54,7 +63,7 @@ class Route:
         """A spare with work enough of its own is left alone, as we would only add traffic."""
         if as_spare and self.wait_s > self.busy_s and now_s - self.answered_s < LEFT_ALONE_S:
             return False
-        most = 1 if as_spare else CHUNKS_PER_DETECTOR
+        most = 1 if as_spare or self.busy_s > LONG_CHUNK_S else CHUNKS_PER_DETECTOR
         return self.in_flight < most and now_s >= self.rests_until_s
 
     def is_answering(self, now_s: float) -> bool:
@@ -93,8 +102,9 @@ def choose(routes: Mapping[str, Route], digests: Collection[str], now_s: float) 
 class Dispatcher:
     """Any thread may call any method."""
 
-    def __init__(self, connect: Callable[[str], Line]) -> None:
+    def __init__(self, connect: Callable[[str], Line], patience: Patience | None = None) -> None:
         self._connect = connect
+        self._patience = patience or Patience(FIRST_ANSWER_S, HUNG_AFTER_S)
         self._changed = threading.Condition()
         self._routes: dict[str, Route] = {}
         self._lines: dict[str, Line] = {}
@@ -145,7 +155,8 @@ class Dispatcher:
 
     def _call(self, route: Route, line: Line, chunk: list[Request], digests: set[str]) -> Answer:
         sent_s, polls = time.monotonic(), count(1)
-        patience_s = FIRST_ANSWER_S if route.lacks(digests, sent_s) else HUNG_AFTER_S
+        first_s, later_s = self._patience
+        patience_s = first_s if route.lacks(digests, sent_s) else later_s
         patience_s = max(patience_s, 10 * (route.busy_s + route.wait_s))
         answer = None
         try:

@@ -18,7 +18,7 @@ from tinywatch.model.errors import TinywatchError, last_line
 from tinywatch.pipeline.programs import find_program
 from tinywatch.pipeline.store import connect
 
-MAX_MEMORY = "256mb"  # when a slow reader lets it fill, files wait
+MAX_MEMORY_BYTES = 256 << 20  # when a slow reader lets it fill, files wait
 START_TIMEOUT_S = 15
 START_TRIES = 3  # another program may take the port between our choosing and Redis binding it
 STOP_TIMEOUT_S = 10
@@ -123,8 +123,9 @@ class RedisServer:
 
 
 @contextmanager
-def embedded_redis(folder: Path) -> Iterator[str]:
+def embedded_redis(folder: Path, model_bytes: int = 0) -> Iterator[str]:
     """Yields the URL of one that keeps nothing on disk."""
     ports = (free_port() for _ in range(START_TRIES))
-    with RedisServer(folder, f"maxmemory {MAX_MEMORY}\n", secrets.token_hex(24), ports) as server:
+    limit = f"maxmemory {MAX_MEMORY_BYTES + 3 * model_bytes}\n"  # with copies on their way
+    with RedisServer(folder, limit, secrets.token_hex(24), ports) as server:
         yield server.url

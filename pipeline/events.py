@@ -51,6 +51,8 @@ class DetectionsEvent(BaseModel, frozen=True):
     model: str
     detections: list[Detection]
     cut: int = 0
+    audit: bool = False
+    """Whether it is a teacher's later answer for a frame."""
     version: int = FORMAT_VERSION
 
 

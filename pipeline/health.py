@@ -10,6 +10,7 @@ from tinywatch.model.arrays import Picture
 
 OVERLOAD, DAMAGE, REDIS = "overload", "damage", "redis"
 SLOW = "slow"
+SLOW_MODEL = "its model is slow; a camera that learns needs a fraction of the time"
 CAUSES = {
     OVERLOAD: "the machine is overloaded",
     DAMAGE: "its pictures arrive broken",
@@ -76,6 +77,7 @@ class Health:
     """Looks at one stream's counts about once a second."""
 
     def __init__(self) -> None:
+        self.slow_model = False
         self.fps_in = self.fps_out = 0.0
         self.served = 0.0
         """The share of its wanted rate that a camera gets, or 1 while nothing is dropped."""
@@ -128,4 +130,5 @@ class Health:
         kind = max(dropped, key=dropped.__getitem__) if any(dropped.values()) else SLOW
         # Frames arrive and none is dropped: they wait in the buffer.
         why = "its events are held up" if kind == SLOW and self.fps_in >= fps else CAUSES[kind]
+        why = SLOW_MODEL if self.slow_model and kind == OVERLOAD else why
         return f"under half of {fps:g} frames a second: {why}"

@@ -63,6 +63,11 @@ class Job:
         """0 to 1, of the files. None if there are only live streams."""
         return share_done(self.tasks, self._settings.frames)
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether its model is another library's."""
+        return self._settings.model.slow
+
     def __iter__(self) -> Iterator[Event]:
         return chain.from_iterable(self.batches())
 

@@ -17,6 +17,9 @@ DRAINED = "tinywatch:drained"
 NODES = "tinywatch:nodes"
 ROSTER = "tinywatch:roster"
 PULSES = "tinywatch:pulses"
+LESSONS = "tinywatch:lessons"
+ALLOWANCES = "tinywatch:allowances"
+BULLETIN = "tinywatch:bulletin"
 
 
 def detections(stream: str) -> str:
@@ -29,6 +32,10 @@ def stream_of(detections_key: str) -> str:
 
 def state(stream: str) -> str:
     return f"tinywatch:stream:{stream}"
+
+
+def marks(stream: str) -> str:
+    return f"tinywatch:marks:{stream}"
 
 
 def orders(worker: str) -> str:

@@ -43,7 +43,8 @@ class Publisher:
         for (stream, items, _), (_, last) in zip(batch, prepared, strict=True):
             if shots := [item for item in items if isinstance(item, Shot)]:
                 stream.counts.published += len(shots)
-                stream.counts.lag_s = now_s - shots[0].time.timestamp()
+                if not shots[0].audit:
+                    stream.counts.lag_s = now_s - shots[0].time.timestamp()
             if last or stream.claim in lost:
                 self._forget(stream)
 
@@ -116,5 +117,6 @@ def to_event(stream: Stream, shot: Shot, seq: int) -> DetectionsEvent:
                 for class_id, score, box in zip(*columns, strict=True)
             ],
             "cut": found.cut,
+            "audit": shot.audit,
         }
     )

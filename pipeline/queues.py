@@ -25,19 +25,27 @@ class Ready(NamedTuple):
     last: bool
 
 
+class _Lane:
+    """Slow models' frames go in other chunks than fast ones', and so never hold those up."""
+
+    def __init__(self, lock: "threading.RLock", size: batching.ChunkSize) -> None:
+        self.chunk_due = threading.Condition(lock)
+        self.size = size
+        self.chunk_frames = size.frames(cameras=False)
+        self.waiting = 0
+        self.departure_s = math.inf
+        """The deadline that a sender has been told of."""
+
+
 class Queues:
     """Carries out the policy in `batching`. Any thread may call any method."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._chunk_due = threading.Condition(self._lock)
         self._publishable = threading.Condition(self._lock)
         self._room: dict[Stream, threading.Condition] = {}
-        self._chunk_size = batching.ChunkSize()
-        self._chunk_frames = self._chunk_size.frames(cameras=False)
-        self._waiting = 0
-        self._departure_s = math.inf
-        """The deadline that a sender has been told of."""
+        sizes = batching.ChunkSize(), batching.ChunkSize(first=1)
+        self._lanes = [_Lane(self._lock, size) for size in sizes]
 
     def add(self, stream: Stream) -> None:
         with self._lock:
@@ -68,13 +76,22 @@ class Queues:
                     stream.counts.dropped[REDIS] += 1
                     if not self._drop_oldest_settled(stream, Shot):
                         return
-                elif batching.has_room(stream, shot, self._chunk_frames):
+                elif batching.has_room(stream, shot, self._lane(shot).chunk_frames):
                     self._enqueue(stream, shot)
                     return
                 elif stream.live:
                     self._drop_oldest_waiting(stream)
                 else:
                     self._room[stream].wait()
+
+    def put_answered(self, stream: Stream, shot: Shot) -> None:
+        """Queues a teacher's answer behind the frames so far."""
+        with self._lock:
+            if batching.is_clogged(stream, shot):
+                stream.counts.dropped[REDIS] += 1
+            elif not stream.ended.is_set():
+                stream.unpublished.append(shot)
+                self._publishable.notify()
 
     def announce(
         self,
@@ -98,33 +115,37 @@ class Queues:
             self._discard(stream, len(stream.unpublished) - ready)
             self._append_change(stream, change, last=True)
 
-    def take_chunk(self) -> list[tuple[Stream, Shot]]:
+    def take_chunk(self, slow: bool = False) -> list[tuple[Stream, Shot]]:
         """Waits until a chunk is full or due."""
+        lane = self._lanes[slow]
         with self._lock:
             while True:
-                self._departure_s = batching.next_departure_s(self._room, self._chunk_frames)
-                wait_s = self._departure_s - time.monotonic()
+                busy = [
+                    one for one in self._room if one.waiting and self._lane(one.waiting[0]) is lane
+                ]
+                lane.departure_s = batching.next_departure_s(busy, lane.chunk_frames)
+                wait_s = lane.departure_s - time.monotonic()
                 if wait_s <= 0:
                     break
-                self._chunk_due.wait(None if wait_s == math.inf else wait_s)
-            chunk = batching.choose(self._room, self._chunk_frames)
+                lane.chunk_due.wait(None if wait_s == math.inf else wait_s)
+            chunk = batching.choose(busy, lane.chunk_frames)
             for stream, _ in chunk:
-                stream.waiting.popleft()
-            self._waiting -= len(chunk)
-            self._departure_s = math.inf
+                self._left(stream.waiting.popleft(), stream)
+            lane.departure_s = math.inf
             for stream in dict(chunk):
                 self._room[stream].notify()
-            if self._waiting:
-                self._chunk_due.notify()
+            if lane.waiting:
+                lane.chunk_due.notify()
             return chunk
 
     def settle(self, chunk: Sequence[tuple[Stream, Shot]], answer: Answer) -> None:
+        lane = self._lane(chunk[0][1])
         with self._lock:
-            self._chunk_size.observe(len(chunk), answer.busy_s)
-            cameras = any(stream.live for stream in self._room)
-            self._chunk_frames = self._chunk_size.frames(cameras=cameras)
+            lane.size.observe(len(chunk), answer.busy_s)
+            lane.chunk_frames = lane.size.frames(cameras=any(one.live for one in self._room))
             for (stream, shot), found in zip(chunk, answer.found, strict=True):
                 shot.found, shot.picture = found, NO_PICTURE
+                shot.original = shot.original if shot.settings.annotate else None
                 stream.counts.detecting_s += answer.busy_s / len(chunk)
             self._publishable.notify()
 
@@ -142,22 +163,31 @@ class Queues:
                 for stream, items in ready.items()
             ]
 
+    def _lane(self, shot: Shot) -> _Lane:
+        return self._lanes[shot.settings.model.slow]
+
     def _enqueue(self, stream: Stream, shot: Shot) -> None:
-        shot.queued_s = time.monotonic()
+        lane, shot.queued_s = self._lane(shot), time.monotonic()
         stream.waiting.append(shot)
         stream.unpublished.append(shot)
-        self._waiting += 1
+        lane.waiting += 1
         # Waking a sender for every frame would cost more than the queueing does.
-        full = batching.is_full(self._waiting, self._waiting * shot.held_bytes, self._chunk_frames)
-        if full or batching.deadline_s(stream) < self._departure_s:
-            self._departure_s = min(self._departure_s, batching.deadline_s(stream))
-            self._chunk_due.notify()
+        full = batching.is_full(lane.waiting, lane.waiting * shot.held_bytes, lane.chunk_frames)
+        if full or batching.deadline_s(stream) < lane.departure_s:
+            lane.departure_s = min(lane.departure_s, batching.deadline_s(stream))
+            lane.chunk_due.notify()
+
+    def _left(self, shot: Shot, stream: Stream) -> None:
+        lane = self._lane(shot)
+        lane.waiting -= 1
+        if stream.waiting and (other := self._lane(stream.waiting[0])) is not lane:
+            other.chunk_due.notify()
 
     def _drop_oldest_waiting(self, stream: Stream) -> None:
         oldest = stream.waiting.popleft()
         stream.unpublished.remove(oldest)
         stream.counts.dropped[OVERLOAD] += 1
-        self._waiting -= 1
+        self._left(oldest, stream)
         if stream.waiting:  # the stream keeps its place in the line, so that all slow evenly
             stream.waiting[0].queued_s = oldest.queued_s
 
@@ -181,8 +211,8 @@ class Queues:
     def _discard(self, stream: Stream, newest: int) -> None:
         for _ in range(newest):
             stream.unpublished.pop()
-        self._waiting -= len(stream.waiting)
-        stream.waiting.clear()
+        while stream.waiting:
+            self._lane(stream.waiting.pop()).waiting -= 1
 
     @staticmethod
     def _ready(stream: Stream) -> list[Shot | StreamEvent]:

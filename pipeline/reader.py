@@ -1,28 +1,46 @@
 """The thread that decodes, samples and scales one stream."""
 
 import time
+from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from typing import Protocol
 
 from tinywatch.model.errors import TinywatchError
+from tinywatch.model.layout import Size
 from tinywatch.pipeline.container import NotVideoError, RefusedError, VideoError
 from tinywatch.pipeline.dialler import Dialler
-from tinywatch.pipeline.events import FAILED, FINISHED, MODEL_CHANGED, OFFLINE, ONLINE
+from tinywatch.pipeline.events import FAILED, FINISHED, MODEL_CHANGED, OFFLINE, ONLINE, StreamEvent
 from tinywatch.pipeline.feed import Feed
 from tinywatch.pipeline.frames import Frame, Scaler
 from tinywatch.pipeline.health import is_blank
 from tinywatch.pipeline.pace import Turns
-from tinywatch.pipeline.queues import Queues
 from tinywatch.pipeline.reconnect import Attempts
 from tinywatch.pipeline.stream import Shot, Stream
 from tinywatch.pipeline.timing import Sampler
 from tinywatch.pipeline.video import Video
 
 BLANK_CHECK_EVERY_S = 1.0
+GLANCE = Size(160, 120)  # enough to tell which frames to show the teacher
+
+
+class Outlet(Protocol):
+    """Where a reader's frames go, such as its worker's `Queues`."""
+
+    def put(self, stream: Stream, shot: Shot) -> None: ...
+    def announce(self, stream: Stream, change: StreamEvent, *, last: bool = False) -> None: ...
 
 
 class Reader:
-    def __init__(self, stream: Stream, queues: Queues, turns: Turns) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        queues: Outlet,
+        turns: Turns,
+        to_teacher: Callable[[Stream, Shot], None] = lambda *_: None,
+    ) -> None:
+        """`to_teacher` gets a camera's frames for as long as it learns and has no student."""
+        self._to_teacher = to_teacher
         self._stream = stream
         self._queues = queues
         self._turns = turns
@@ -92,16 +110,18 @@ class Reader:
             counts = self._stream.counts
             blank = is_blank(shot.picture)
             counts.blank_since_s = (counts.blank_since_s or now_s) if blank else None
-        self._queues.put(self._stream, shot)
+        (self._to_teacher if shot.settings.teacher_serves else self._queues.put)(self._stream, shot)
 
     def _shoot(self, frame: Frame, arrived: datetime) -> Shot:
         stream, settings = self._stream, self._stream.settings
         if settings.model.name != self._model:
             self._model = settings.model.name
             self._queues.announce(stream, stream.change(MODEL_CHANGED, model=self._model))
-        picture = self._scaler.picture(frame, settings.model.input_size)
+        glance = stream.live and settings.teacher_serves
+        size = GLANCE if glance else settings.model.size_for(frame.size)
+        picture = self._scaler.picture(frame, size)
         stream.counts.reading_s = time.thread_time()
-        original = frame if settings.annotate else None
+        original = frame if settings.annotate or (stream.live and settings.teacher) else None
         return Shot(frame.index, frame.pts_s, frame.size, arrived, settings, picture, original)
 
     def _go_online(self) -> None:

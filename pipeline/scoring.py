@@ -1,6 +1,6 @@
 """Running a model over a labelled set, through the engine that serves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -17,14 +17,19 @@ MINED_PICTURES = 100
 
 
 def detect_in(
-    samples: Sequence[Sample], engine: Engine, size: Size, query: Query
+    samples: Sequence[Sample],
+    engine: Engine,
+    size: Size | None,
+    query: Query,
+    on_progress: Callable[[float], None] = lambda _: None,
 ) -> tuple[list[Sample], list[Detections]]:
     """The samples that exist, and what is found in each. Only a batch is in memory at a time."""
     present, found = [], []
     pictures = read_pictures(samples, size)
-    while batch := list(islice(pictures, BATCH)):
+    while batch := list(islice(pictures, BATCH if size else 1)):
         present += [samples[index] for index, _ in batch]
         found += engine.detect([picture for _, picture in batch], query)
+        on_progress(len(present) / len(samples))
     return present, found
 
 

@@ -8,14 +8,16 @@ from pathlib import Path
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.decoding import Detections, Query
-from tinywatch.model.layout import Size
+from tinywatch.model.layout import Size, shrunk
 from tinywatch.pipeline.events import DEGRADED, FAILED, MODEL_CHANGED, OFFLINE, StreamEvent
 from tinywatch.pipeline.frames import Frame
 from tinywatch.pipeline.health import Cost, Counts, Health
+from tinywatch.pipeline.learning.records import Learning
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim
 
 LIVE_FPS = 5.0
+OWN_SIZE_PX = 1920  # for a model that scales pictures itself
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,20 @@ class StreamModel:
     name: str
     digest: str
     classes: tuple[str, ...]
-    input_size: Size
+    input_size: Size | None
+    slow: bool = False
+    """Whether its frames have queues and processes of their own."""
+
+    def size_for(self, picture: Size) -> Size:
+        return self.input_size or shrunk(picture, OWN_SIZE_PX)
+
+
+@dataclass(frozen=True)
+class Teacher:
+    model: StreamModel
+    min_scores: tuple[float, ...]
+    wanted: frozenset[str]
+    """The stream's classes, folded."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,13 @@ class Settings:
     """Whether a service watches over it: it is then tried again, whatever went wrong."""
     held: bool = False
     """Whether a file has to wait, as Redis has no room for its events."""
+    teacher: Teacher | None = None
+    """Of a stream that learns."""
+
+    @property
+    def teacher_serves(self) -> bool:
+        """Whether there is no student yet."""
+        return self.teacher is not None and self.teacher.model.name == self.model.name
 
 
 @dataclass(slots=True, eq=False)
@@ -57,10 +79,11 @@ class Shot:
     picture: Picture
     """At the model's input size. Emptied once `found` is set."""
     original: Frame | None = None
-    """Kept only to be annotated."""
+    """Kept only to be annotated, or shown to a teacher."""
     recorded_at: datetime | None = None
     queued_s: float = 0.0
     found: Detections | None = None
+    audit: bool = False
 
     @property
     def held_bytes(self) -> int:
@@ -102,7 +125,7 @@ class Stream:
         if change.type in (OFFLINE, DEGRADED, FAILED):
             self.last_error = change.cause
 
-    def status(self) -> "StreamStatus":
+    def status(self, learning: Learning | None) -> "StreamStatus":
         return StreamStatus(
             owner=self.claim.owner,
             settings=self.settings,
@@ -115,6 +138,7 @@ class Stream:
             fps_out=self.health.fps_out,
             cost=self.health.cost,
             counts=self.counts.copy(),
+            learning=learning,
         )
 
 
@@ -131,3 +155,4 @@ class StreamStatus:
     fps_out: float
     cost: Cost | None
     counts: Counts
+    learning: Learning | None

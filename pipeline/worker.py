@@ -8,8 +8,9 @@ from typing import Protocol
 
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.detector import Failure, Request
-from tinywatch.pipeline.dispatch import CHUNKS_PER_DETECTOR, Dispatcher, Line, Team
+from tinywatch.pipeline.dispatch import CHUNKS_PER_DETECTOR, SLOW, Dispatcher, Line, Team
 from tinywatch.pipeline.events import DEGRADED, FAILED, OFFLINE, ONLINE
+from tinywatch.pipeline.learning.tutor import Tutor
 from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.publisher import Publisher
 from tinywatch.pipeline.queues import Queues
@@ -40,28 +41,34 @@ class Worker(Protocol):
 
 
 class StreamWorker:
-    def __init__(self, store: Store, connect: Callable[[str], Line], cores: int) -> None:
-        """`connect` gives the line to a detector, by its name."""
+    def __init__(self, store: Store, connect: Callable[[str, bool], Line], cores: int) -> None:
+        """`connect` gives the line to a detector, by its name and whether it is for slow models."""
         self._queues = Queues()
         self._turns = Turns(cores)
         self._engines: frozenset[str] = frozenset()
         self._publisher = Publisher(store, self._queues)
-        self._dispatcher = Dispatcher(connect)
-        self._next_sender = threading.Lock()
-        self._threads = [_start(self._publisher.run), _start(self._assess_streams)]
+        self._dispatchers = {
+            False: Dispatcher(lambda name: connect(name, False)),
+            True: Dispatcher(lambda name: connect(name, True), SLOW),
+        }
+        self._next_sender = {slow: threading.Lock() for slow in self._dispatchers}
+        self.tutor = Tutor(store, self._queues, self._dispatchers[True])
+        loops = self._publisher.run, self._assess_streams, self.tutor.run
+        self._threads = [_start(loop) for loop in loops]
         self._senders: list[threading.Thread] = []
 
     def set_team(self, team: Team) -> None:
         """The chunks of a detector that leaves are finished there, or sent again."""
-        self._dispatcher.set_team(team)
-        while len(self._senders) < CHUNKS_PER_DETECTOR * len(team):
-            self._senders.append(_start(self._send_chunks))
+        for dispatcher in self._dispatchers.values():
+            dispatcher.set_team(team)
+        while len(self._senders) < CHUNKS_PER_DETECTOR * len(team) * len(self._dispatchers):
+            self._senders += [_start(self._send_chunks, slow) for slow in self._dispatchers]
 
     def add(self, source: Source, settings: Settings, claim: Claim) -> None:
         self.remove(claim.stream)
         stream = Stream(source, settings, claim, live=source.is_url)
         self._queues.add(stream)
-        _start(Reader(stream, self._queues, self._turns).run)
+        _start(Reader(stream, self._queues, self._turns, self.tutor.see).run)
 
     def update(self, name: str, settings: Settings) -> None:
         """Takes effect at the stream's next frame, on the same connection."""
@@ -76,8 +83,11 @@ class StreamWorker:
     def status(self) -> WorkerStatus:
         if not all(thread.is_alive() for thread in self._threads + self._senders):
             raise TinywatchError("a stream worker has crashed")
-        streams = {stream.claim.stream: stream.status() for stream in self._queues.streams()}
-        return WorkerStatus(streams, self._publisher.trouble, self._engines)
+        learning = {stream: one.status() for stream, one in self.tutor.apprentices.items()}
+        streams = {
+            one.claim.stream: one.status(learning.get(one)) for one in self._queues.streams()
+        }
+        return WorkerStatus(streams, self._publisher.trouble, self._engines | self.tutor.engines)
 
     def stop(self) -> None:
         """Ends every stream where it is, and waits for its annotated video to be closed."""
@@ -90,24 +100,26 @@ class StreamWorker:
     def _named(self, name: str) -> list[Stream]:
         return [stream for stream in self._queues.streams() if stream.claim.stream == name]
 
-    def _send_chunks(self) -> None:
+    def _send_chunks(self, slow: bool) -> None:
         while True:
-            self._send_chunk()
+            self._send_chunk(slow)
 
-    def _send_chunk(self) -> None:
-        with self._next_sender:
-            self._dispatcher.await_room()
-            chunk = self._queues.take_chunk()
-            send = self._dispatcher.reserve([_request(shot) for _, shot in chunk])
+    def _send_chunk(self, slow: bool) -> None:
+        with self._next_sender[slow]:
+            self._dispatchers[slow].await_room()
+            chunk = self._queues.take_chunk(slow)
+            send = self._dispatchers[slow].reserve([_request(shot) for _, shot in chunk])
         try:
             answer = send()
         except TinywatchError as error:
             for stream in dict(chunk):
                 self._abort(stream, Failure(str(error), lasting=False))
             return
-        for stream, shot in chunk:
+        for (stream, shot), found in zip(chunk, answer.found, strict=True):
             if failure := answer.failures.get(shot.settings.model.digest):
                 self._abort(stream, failure)
+            elif shot.settings.teacher:
+                self.tutor.see(stream, shot, found)
         self._engines |= answer.engines
         self._queues.settle(chunk, answer)
 
@@ -125,8 +137,10 @@ class StreamWorker:
     def _assess(self, stream: Stream) -> bool:
         """Announces a change in a camera's health. Returns whether it is a connected camera."""
         watched = stream.live and stream.state in CONNECTED
-        fps = stream.fps if watched else None
+        fps = stream.fps if watched and not stream.settings.teacher_serves else None
+        stream.health.slow_model = stream.settings.model.slow
         trouble = stream.health.assess(time.monotonic(), stream.counts, fps)
+        trouble = self.tutor.trouble(stream) or trouble
         if watched and trouble != stream.cause:
             change = stream.change(DEGRADED, trouble) if trouble else stream.change(ONLINE)
             self._queues.announce(stream, change, only_from=CONNECTED)

@@ -21,7 +21,7 @@ from tinywatch.model.errors import UsageError
 from tinywatch.model.metrics import SCORING, ap50
 from tinywatch.model.names import class_ids
 from tinywatch.model.outcome import Loss, Scores
-from tinywatch.model.saved import History, Model
+from tinywatch.model.saved import History, Model, from_bytes
 from tinywatch.pipeline.detector import Detector, Request
 
 QUERY = Query(min_score=0.2)
@@ -116,7 +116,7 @@ def test_a_later_format_is_refused_by_its_version(exact):
     manifest = json.loads(entries["manifest"].tobytes()) | {"format_version": 2}
     entries["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
     with pytest.raises(UsageError, match="format version is 2"):
-        Model.from_bytes(safetensors.numpy.save(entries))
+        from_bytes(safetensors.numpy.save(entries))
 
 
 def test_a_chunk_of_several_models_and_queries_gives_what_each_gives_alone(toy, exact):

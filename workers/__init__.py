@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tinywatch.workers.detection import detect
     from tinywatch.workers.evaluation import evaluate
     from tinywatch.workers.inspection import export, study_anchors
+    from tinywatch.workers.learning import learn
     from tinywatch.workers.node import head, join
     from tinywatch.workers.service import serve
     from tinywatch.workers.training import train
@@ -19,6 +20,7 @@ __all__ = [
     "export",
     "head",
     "join",
+    "learn",
     "serve",
     "study_anchors",
     "train",
@@ -30,6 +32,7 @@ _HOMES = {
     "export": "inspection",
     "head": "node",
     "join": "node",
+    "learn": "learning",
     "serve": "service",
     "study_anchors": "inspection",
     "train": "training",

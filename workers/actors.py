@@ -4,12 +4,14 @@ import gc
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
 
 from tinywatch.model.engine import Device
+from tinywatch.pipeline.annex import Annex
 from tinywatch.pipeline.cluster import member
 from tinywatch.pipeline.cluster.agent import Agent
 from tinywatch.pipeline.cluster.records import Post, Pulse
@@ -25,16 +27,26 @@ NAMESPACE = "tinywatch"
 class DetectorActor(Detector):
     def __init__(self, redis_url: str, device: Device, name: str | None = None) -> None:
         super().__init__(Store(redis_url).get_model, device)
+        self._annex = Annex(redis_url, device) if name else None
         if name:
             described = self.load(None)
             store = Store(redis_url, member.SOCKET_TIMEOUT_S)
             _live(store, name, lambda _: member.detector_pulse(self, described), lambda: None)
         gc.freeze()
 
+    @ray.method(concurrency_group="slow")
+    def detect_slowly(self, chunk: list[Request]) -> Answer:
+        """A job has one model, so only a service has anything that a slow one could hold up."""
+        return (self._annex or self).detect(chunk)
+
+
+def detector_class() -> Any:
+    return ray.remote(concurrency_groups={"slow": 1})(DetectorActor)  # type: ignore[call-overload]
+
 
 class StreamWorkerActor(StreamWorker):
     def __init__(self, redis_url: str, cores: int, seat: tuple[str, Post] | None = None) -> None:
-        super().__init__(Store(redis_url), lambda name: RayLine(name, restarts=not seat), cores)
+        super().__init__(Store(redis_url), partial(RayLine, restarts=not seat), cores)
         if seat:
             store, (name, post) = Store(redis_url, member.SOCKET_TIMEOUT_S), seat
             _live(store, name, Agent(store, name, post.node, self).feel, self.stop)
@@ -55,9 +67,10 @@ def _live(
 
 
 class RayLine:
-    def __init__(self, name: str, *, restarts: bool) -> None:
+    def __init__(self, name: str, slow: bool, *, restarts: bool) -> None:
         """A job's detector `restarts` when it is killed. A service's is left to the controller."""
         self._name = name
+        self._slow = slow
         self._restarts = restarts
         self._actor: Any = None
         self._overdue: list[Any] = []
@@ -69,7 +82,8 @@ class RayLine:
                 raise DetectorAwayError("a detector hangs")
             self._overdue = []
             self._actor = self._actor or ray.get_actor(self._name, NAMESPACE)
-            return self._await(self._actor.detect.remote(chunk), keep_waiting)
+            method = self._actor.detect_slowly if self._slow else self._actor.detect
+            return self._await(method.remote(chunk), keep_waiting)
         except (RayError, ValueError) as error:
             raise DetectorAwayError(f"a detector failed: {explain(error)}") from None
 

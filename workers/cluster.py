@@ -16,6 +16,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.model.reference import SLOW_MODEL_BYTES
 from tinywatch.workers.reaper import reaper
 
 JOIN_TIMEOUT_S = 5
@@ -94,6 +95,16 @@ def room(*, this_node_only: bool) -> Room:
     here = next(node for node in ray.nodes() if node["NodeID"] == node_id)["Resources"]  # type: ignore[no-untyped-call]
     cpus, gpus = min(cpus, here.get("CPU", 0)), min(gpus, here.get("GPU", 0))
     return Room(max(1, usable_cpus(int(cpus))), int(gpus), {"ray.io/node-id": node_id})
+
+
+def slow_detectors(free: Room) -> int:
+    """How many processes with a slow model the cores and the memory have room for."""
+    import psutil
+    import ray
+
+    memory = psutil.virtual_memory().available
+    memory = memory if free.selector else ray.available_resources().get("memory", memory)
+    return max(1, min(free.cpus, int(memory // SLOW_MODEL_BYTES) - 1))
 
 
 def usable_cpus(cpus: int) -> int:

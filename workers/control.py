@@ -84,9 +84,12 @@ def _control(assignment: Assignment, channel: Connection, stop: threading.Event)
         apply(config, Catalog(store), file_wins=assignment.file_wins, only_check=True)
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
-        stack.enter_context(ray_cluster(ray, scratch, object_store_bytes(os.cpu_count() or 1)))
+        stack.enter_context(
+            ray_cluster(ray, scratch, 2 * object_store_bytes(os.cpu_count() or 1))
+        )  # with lessons
         from tinywatch.pipeline.cluster.controller import Controller
         from tinywatch.workers.fleet import RayFleet  # imports Ray, so only after its settings
+        from tinywatch.workers.learner import start_learner
 
         if not ray:  # no node can join, so there is nothing to wait for
             room(this_node_only=True).wants_gpu(assignment.device)
@@ -94,6 +97,7 @@ def _control(assignment: Assignment, channel: Connection, stop: threading.Event)
             log.warning("Redis is on loopback, so only this machine's nodes are used")
         fleet = RayFleet(url, this_machine_only=is_local(url))
         controller = Controller(store, fleet, assignment.device, assignment.token, configure)
+        start_learner(url, assignment.device, controller.leads, stop)
         for number in count():
             controller.tick()
             if not number % TICKS_PER_SIGN:

@@ -13,13 +13,14 @@ from ray.exceptions import GetTimeoutError, RayActorError, RayError, RayTaskErro
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.cluster.staffing import split_node
 from tinywatch.pipeline.cluster.teams import deal
+from tinywatch.pipeline.dispatch import SLOW
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim
 from tinywatch.pipeline.stream import Settings
 from tinywatch.pipeline.worker import STOP_TIMEOUT_S, WorkerStatus
-from tinywatch.workers.actors import NAMESPACE, DetectorActor, StreamWorkerActor
-from tinywatch.workers.cluster import Room, explain
-from tinywatch.workers.launch import CPU_DETECTORS_PER_STREAM, Workload
+from tinywatch.workers.actors import NAMESPACE, StreamWorkerActor, detector_class
+from tinywatch.workers.cluster import Room, explain, slow_detectors
+from tinywatch.workers.launch import Workload
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,8 @@ def start_crew(
     while True:
         with ExitStack() as stack:
             most = anywhere.gpus if on_gpu else anywhere.cpus
-            count = min(most, job.streams * (1 if on_gpu else CPU_DETECTORS_PER_STREAM))
+            most = most if on_gpu or not job.slow else slow_detectors(anywhere)
+            count = min(most, job.most_detectors(on_gpu=on_gpu))
             names = [f"detector-{uuid4().hex}" for _ in range(count)]
             detectors = [_start_detector(stack, one, redis_url, on_gpu, anywhere) for one in names]
             workers = _start_workers(stack, redis_url, job.streams, here)
@@ -65,7 +67,8 @@ def start_crew(
                 loads += [
                     one.set_team.remote(team) for one, team in zip(workers, teams, strict=True)
                 ]
-                engine = ray.get(loads, timeout=CALL_TIMEOUT_S)[0]
+                patience_s = SLOW.first_answer_s if job.slow else CALL_TIMEOUT_S
+                engine = ray.get(loads, timeout=patience_s)[0]
             except GetTimeoutError:
                 raise TinywatchError("the Ray cluster has no room for a detector") from None
             except RayError as error:
@@ -80,7 +83,7 @@ def start_crew(
 
 
 def _start_detector(stack: ExitStack, name: str, redis_url: str, on_gpu: bool, room: Room) -> Any:
-    actor = ray.remote(DetectorActor).options(
+    actor = detector_class().options(
         name=name,
         namespace=NAMESPACE,
         num_cpus=0 if on_gpu else 1,

@@ -1,8 +1,10 @@
 """Checks of the arguments that the jobs on labelled data share."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from tinywatch.model.adapters.vision_names import FIXED_SIZES, SHORT_NAMES
 from tinywatch.model.dataset import BACKGROUND, Sample
 from tinywatch.model.errors import UsageError
 from tinywatch.model.labels.loading import LabelledSet, Request
@@ -42,9 +44,24 @@ def training_samples(labelled: LabelledSet) -> list[Sample]:
     return samples
 
 
-def check_network(arch: str, size: tuple[int, int] | None) -> Size | None:
-    if arch not in LAYOUTS:
-        raise UsageError(f"--arch is {' or '.join(LAYOUTS)}, not {arch!r}")
+def check_length(minutes: float | None, epochs: float | None, seed: int, workers: int) -> None:
+    if minutes is not None and epochs is not None:
+        raise UsageError("give --minutes or --epochs, not both")
+    for option, length in ("--minutes", minutes), ("--epochs", epochs), ("--workers", workers):
+        if length is not None and not 0 < length < math.inf:
+            raise UsageError(f"{option} must be above 0, not {length}")
+    if not 0 <= seed < 2**63:
+        raise UsageError("--seed must be from 0 to 2^63 − 1")
+
+
+def check_network(
+    arch: str, size: tuple[int, int] | None, others: Sequence[str] = ()
+) -> Size | None:
+    if arch not in (*LAYOUTS, *others):
+        names = [*LAYOUTS, *SHORT_NAMES] if others else LAYOUTS
+        raise UsageError(f"--arch is {' or '.join(names)}, not {arch!r}")
+    if size and arch in FIXED_SIZES:
+        raise UsageError(f"{arch} has an input of its own: leave out --size")
     if size and any(
         side not in range(MIN_INPUT_SIDE_PX, MAX_INPUT_SIDE_PX + 1, SIDE_STEP_PX) for side in size
     ):

@@ -8,7 +8,8 @@ from pathlib import Path
 from tinywatch.model.decoding import Query
 from tinywatch.model.errors import UsageError
 from tinywatch.model.names import class_ids
-from tinywatch.model.saved import Model
+from tinywatch.model.reference import open_model, short_name
+from tinywatch.model.saved import Foreign
 from tinywatch.pipeline.embedded_redis import embedded_redis
 from tinywatch.pipeline.job import Job, Services
 from tinywatch.pipeline.journal import Header, Journal
@@ -24,10 +25,10 @@ from tinywatch.workers.options import check_device, check_frames, check_writable
 @contextmanager
 def detect(
     *sources: PathLike,
-    model: PathLike,
+    model: PathLike | None = None,
     classes: Sequence[str] = (),
     min_score: float | None = None,
-    iou: float = Query.iou_threshold,
+    iou: float | None = None,
     across_classes: bool = False,
     fps: float | None = None,
     frames: slice | None = None,
@@ -40,19 +41,23 @@ def detect(
 ) -> Iterator[Job]:
     """Runs a model over files, folders and URLs. Iterate over the Job for their events.
 
+    Without a `model`, it is the general detector.
     A source that fails gives a `stream.failed` event, and the others go on. Raises UsageError
     for wrong arguments, and TinywatchError if Ray, Redis or the output file fails.
     """
     annotate_path = None if annotate is None else Path(annotate)
-    _check(sources, fps, annotate_path, out, resume)
+    check_outputs(sources, fps, annotate_path, out, resume)
     check_frames(frames)
     check_device(device)
-    loaded = Model.load(model)
+    loaded = open_model(model)
     content = loaded.to_bytes()
-    query = Query(min_score, iou, class_ids(classes, loaded.spec.classes) or None, across_classes)
+    iou = loaded.iou_threshold if iou is None else iou
+    query = Query(min_score, iou, class_ids(classes, loaded.classes) or None, across_classes)
     digest = model_digest(content)
-    name = mend_name(Path(model).name)
-    stream_model = StreamModel(name, digest, loaded.spec.classes, loaded.spec.input_size)
+    name = mend_name(short_name(model))
+    stream_model = StreamModel(
+        name, digest, loaded.classes, loaded.input_size, isinstance(loaded, Foreign)
+    )
     settings = Settings(stream_model, query, fps, frames, annotate_path)
     tasks = list_tasks(sources, leave_out=annotate_path)
 
@@ -65,25 +70,28 @@ def detect(
         if annotate_path:
             _check_annotations(annotate_path, tasks)
         streams = sum(not task.done and not task.failure for task in tasks)
-        services = _start(stack, content, streams, redis, ray, device) if streams else None
+        services = (
+            _start(stack, content, Workload(digest, streams, stream_model.slow), redis, ray, device)
+            if streams
+            else None
+        )
         yield Job(tasks, names, settings, journal, services)
 
 
 def _start(
-    stack: ExitStack, model: bytes, streams: int, redis: str | None, ray: str | None, device: str
+    stack: ExitStack, model: bytes, job: Workload, redis: str | None, ray: str | None, device: str
 ) -> Services:
     scratch = stack.enter_context(scratch_folder())
-    url = redis or stack.enter_context(embedded_redis(scratch))
+    url = redis or stack.enter_context(embedded_redis(scratch, len(model)))
     store = Store(url)
     stack.callback(store.redis.close)
     store.check()
-    digest = store.put_model(model)
-    job = Workload(digest, streams)
+    store.put_model(model)
     workers, engine = stack.enter_context(start_pipeline(url, ray, scratch, device, job))
     return Services(store, workers, engine, sole_reader=not redis)
 
 
-def _check(
+def check_outputs(
     sources: Sequence[PathLike],
     fps: float | None,
     annotate: Path | None,
@@ -121,7 +129,7 @@ def _header(settings: Settings) -> Header:
         "--model": settings.model.digest,
         "--classes": query.class_ids,
         "--min-score": None if query.min_score is None else float(query.min_score),
-        "--iou": float(query.iou_threshold),
+        "--iou": float(query.iou_threshold or 0),
         "--across-classes": query.across_classes,
         "--fps": settings.fps and float(settings.fps),
         "--frames": settings.frames and (settings.frames.start or 0, settings.frames.stop),

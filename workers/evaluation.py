@@ -1,21 +1,22 @@
 """`evaluate`: scores a model, or a file of detections, on labelled data. It needs no Ray."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from tinywatch.model.dataset import BACKGROUND, Sample
-from tinywatch.model.decoding import DEFAULT_MIN_SCORE, Query
+from tinywatch.model.decoding import DEFAULT_MIN_SCORE
 from tinywatch.model.engine import Engine, load_engine
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
-from tinywatch.model.evaluation import Evaluation, evaluation_of, hardest_negatives
+from tinywatch.model.evaluation import Evaluation, evaluation_of, hardest_negatives, only_labelled
 from tinywatch.model.labels.loading import SPLITS, LabelledSet
 from tinywatch.model.labels.results import read_results
 from tinywatch.model.metrics import SCORING, measure
 from tinywatch.model.names import nearest
+from tinywatch.model.reference import open_model, short_name
 from tinywatch.model.report import Report, write_report
-from tinywatch.model.saved import History, Model
+from tinywatch.model.saved import AnyModel, Foreign, History
 from tinywatch.pipeline.footage import load_labelled, read_pictures
 from tinywatch.pipeline.scoring import detect_in, relabelled, to_mine
 from tinywatch.pipeline.sources import PathLike
@@ -45,9 +46,10 @@ def evaluate(
     frames: slice | None = None,
     classes: Sequence[str] = (),
     split: str | None = None,
-    iou: float = Query.iou_threshold,
+    iou: float | None = None,
     report: PathLike | None = None,
     device: str = "auto",
+    on_progress: Callable[[float], None] = lambda _: None,
 ) -> Evaluated:
     """`model` may be a .json file of detections in COCO's form. Raises UsageError for bad input.
 
@@ -60,20 +62,19 @@ def evaluate(
     query = replace(SCORING, iou_threshold=iou)
     if report is not None:
         check_report(report := Path(report))
-    loaded = None if Path(model).suffix.casefold() == ".json" else Model.load(model)
+    loaded = None if Path(model).suffix.casefold() == ".json" else open_model(model)
     request = data_request(data, labels, format, frames, classes)
-    labelled = load_labelled(replace(request, likely_classes=loaded.spec.classes if loaded else ()))
+    labelled = load_labelled(replace(request, likely_classes=loaded.classes if loaded else ()))
     history = loaded.history if loaded else History()
     scored_on, samples, notes = _choose(labelled, split, history)
     notes = [*labelled.notes, *notes]
 
     negatives = []
     if loaded:
-        names, size, engine = loaded.spec.classes, loaded.spec.input_size, _engine(loaded, device)
+        names, size, engine = loaded.classes, loaded.input_size, _engine(loaded, device)
         notes += _unknown_classes(labelled.classes, names)
-        samples, found = detect_in(
-            relabelled(samples, labelled.classes, names), engine, size, query
-        )
+        samples = relabelled(samples, labelled.classes, names)
+        samples, found = detect_in(samples, engine, size, query, on_progress)
         if report:
             trained = to_mine([one for one in labelled.samples if one.mark in history.trained_on])
             trained, hard = detect_in(trained, engine, size, query)
@@ -87,10 +88,12 @@ def evaluate(
     )
     min_scores = (loaded and loaded.min_scores) or [DEFAULT_MIN_SCORE] * len(names)
     evaluation = evaluation_of(measures, samples, names, min_scores)
+    if loaded and isinstance(loaded, Foreign):
+        evaluation = only_labelled(evaluation)
     described = engine.description if loaded else "a file of detections"
     if report:
         facts = {"Data": f"{show_path(data)}, {labelled.format}", "Scored on": scored_on}
-        title = f"Evaluation of {show_path(Path(model).name)}"
+        title = f"Evaluation of {show_path(short_name(model))}"
         page = Report(
             title, facts | {"Engine": described}, notes, evaluation, history.losses, negatives
         )
@@ -134,7 +137,7 @@ def _unknown_classes(names: Sequence[str], known: Sequence[str]) -> list[str]:
     )
 
 
-def _engine(model: Model, device: str) -> Engine:
+def _engine(model: AnyModel, device: str) -> Engine:
     # Without NVIDIA's driver there is no need to import torch, which takes seconds.
     if device == "cuda" or (device == "auto" and Path("/dev/nvidiactl").exists()):
         try:

@@ -14,7 +14,7 @@ from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.cluster.records import Bundle, Node, Post
-from tinywatch.workers.actors import NAMESPACE, DetectorActor, StreamWorkerActor
+from tinywatch.workers.actors import NAMESPACE, StreamWorkerActor, detector_class
 from tinywatch.workers.cluster import explain, usable_cpus
 
 NODES_KEPT_S = 1.0
@@ -30,7 +30,7 @@ class RayFleet:
         self.id: str = self._gcs.cluster_id.hex()
         self._here = ray.get_runtime_context().get_node_id()
         self._this_machine_only = this_machine_only
-        self._detector: Any = ray.remote(DetectorActor)
+        self._detector: Any = detector_class()
         self._worker: Any = ray.remote(StreamWorkerActor)
         self._actors: dict[str, Any] = {}
         self._questions: dict[str, Any] = {}

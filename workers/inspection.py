@@ -6,11 +6,12 @@ from pathlib import Path
 
 from tinywatch.model.anchor_study import Coverage, coverage, draw_anchors
 from tinywatch.model.bundle import bundled
-from tinywatch.model.decoding import Query
+from tinywatch.model.decoding import DEFAULT_IOU, Query
 from tinywatch.model.errors import UsageError
 from tinywatch.model.layout import FAST, Size
 from tinywatch.model.recipe import choose_spec
-from tinywatch.model.saved import Model
+from tinywatch.model.reference import open_model
+from tinywatch.model.saved import AnyModel, Foreign, Model
 from tinywatch.model.userfile import write_whole
 from tinywatch.pipeline.footage import load_labelled, read_pictures
 from tinywatch.pipeline.sources import PathLike
@@ -63,15 +64,18 @@ def study_anchors(
 
 
 def export(
-    model: PathLike | Model,
+    model: PathLike | AnyModel,
     out: PathLike,
     *,
-    iou: float = Query.iou_threshold,
+    iou: float = DEFAULT_IOU,
     overwrite: bool = False,
 ) -> None:
     """Writes one ONNX file, with decoding, the model's minimum scores and NMS inside."""
     if Path(out).suffix.casefold() != ".onnx":
         raise UsageError(f"the exported file's name must end in .onnx: {out}")
     check_new(Path(out), overwrite=overwrite)
-    loaded = model if isinstance(model, Model) else Model.load(model)
-    write_whole(Path(out), bundled(loaded, Query(iou_threshold=iou).iou_threshold))
+    Query(iou_threshold=iou)
+    loaded = model if isinstance(model, Model | Foreign) else open_model(model)
+    if isinstance(loaded, Foreign):
+        raise UsageError(f"only a TinySSD is exported, and this is a {loaded.arch}")
+    write_whole(Path(out), bundled(loaded, iou))

@@ -11,6 +11,7 @@ from tinywatch.pipeline.worker import Worker
 from tinywatch.workers.cluster import object_store_bytes, ray_cluster, room
 
 CPU_DETECTORS_PER_STREAM = 4  # more than one decoder can feed
+SLOW_DETECTORS_PER_STREAM = 16
 
 
 class Workload(NamedTuple):
@@ -18,6 +19,12 @@ class Workload(NamedTuple):
 
     model_digest: str
     streams: int
+    slow: bool
+
+    def most_detectors(self, *, on_gpu: bool) -> int:
+        if self.slow:
+            return self.streams * SLOW_DETECTORS_PER_STREAM
+        return self.streams * (1 if on_gpu else CPU_DETECTORS_PER_STREAM)
 
 
 @contextmanager
@@ -25,7 +32,7 @@ def start_pipeline(
     redis_url: str, ray: str | None, scratch: Path, device: str, job: Workload
 ) -> Iterator[tuple[Sequence[Worker], str]]:
     """Yields the stream workers, and a line on the detectors."""
-    detectors = min(os.cpu_count() or 1, CPU_DETECTORS_PER_STREAM * job.streams)
+    detectors = min(os.cpu_count() or 1, job.most_detectors(on_gpu=False))
     with ray_cluster(ray, scratch, object_store_bytes(detectors)):
         from tinywatch.workers.crew import start_crew  # imports Ray, so only after its settings
 

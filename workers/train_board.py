@@ -6,7 +6,7 @@ from tinywatch.model.dataset import Sample
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.outcome import Loss, Step
 from tinywatch.model.recipe import Recipe
-from tinywatch.model.saved import Model
+from tinywatch.model.saved import AnyModel, Model
 from tinywatch.workers.storage import RunFolder
 
 
@@ -14,18 +14,21 @@ from tinywatch.workers.storage import RunFolder
 class Job:
     recipe: Recipe
     samples: list[Sample]
-    init: Model | None
-    folder: RunFolder
+    init: AnyModel | None
+    folder: RunFolder | None
+    """Without one, a lost worker means training anew in the time that is left."""
     called_s: float
     """When the caller started, by the wall clock."""
     finishing_s: float
     """The time that is kept back for what follows training."""
+    jpegs: dict[int, bytes] = field(default_factory=dict)
+    """The samples' pictures by their marks, where they are not files."""
 
 
 @dataclass(frozen=True)
 class Fitted:
-    float32: Model
-    int8: Model
+    float32: AnyModel
+    int8: Model | None
     losses: tuple[Loss, ...]
     device: str
 

@@ -17,6 +17,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.outcome import Step
+from tinywatch.pipeline.annex import yield_to_streams
 from tinywatch.workers.cluster import explain, room
 from tinywatch.workers.train_board import Board, Fitted, Job, News
 from tinywatch.workers.train_nodes import Places
@@ -41,7 +42,7 @@ def run(job: Job, places: Places, scratch: Path, on_step: Callable[[Step], None]
         scaling_config=ScalingConfig(
             num_workers=places.workers,
             use_gpu=places.on_gpu,
-            resources_per_worker={"CPU": places.cpus},
+            resources_per_worker=places.reserved,
             label_selector=places.selector or None,
         ),
         run_config=ray.train.RunConfig(
@@ -50,7 +51,7 @@ def run(job: Job, places: Places, scratch: Path, on_step: Callable[[Step], None]
             failure_config=FailureConfig(max_failures=MAX_LOST_WORKERS),
         ),
     )
-    outcome = _in_background(trainer.fit)
+    outcome = in_background(trainer.fit)
     try:
         return _follow(board, outcome, on_step)
     finally:
@@ -82,7 +83,7 @@ def _follow(board: Any, outcome: Future[Any], on_step: Callable[[Step], None]) -
             raise TinywatchError("the Ray cluster has no room for the training workers")
 
 
-def _in_background(function: Callable[[], Any]) -> Future[Any]:
+def in_background(function: Callable[[], Any]) -> Future[Any]:
     """In a thread that does not hold up an exit, and where Ray Train leaves Ctrl-C alone."""
     outcome: Future[Any] = Future()
 
@@ -100,6 +101,8 @@ def _work(config: dict[str, Any]) -> None:
     # Read when torch is imported. By default, its threads spin so long for each other that
     # training all but stops on a machine with other work.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    if config["places"].share:
+        yield_to_streams()
     from tinywatch.workers.train_worker import work
 
     work(ray.get(config["job"]), config["board"], config["places"])

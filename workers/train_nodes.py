@@ -9,12 +9,14 @@ from typing import NamedTuple
 import ray
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
-from tinywatch.workers.cluster import room
+from tinywatch.workers.cluster import Room, room
 from tinywatch.workers.storage import RunFolder
 
 log = logging.getLogger(__name__)
 
 MAX_CPUS = 8  # for one worker: its batches are too small to keep more busy
+UNRESERVED: dict[str, float] = {"CPU": 0, "memory": 1 << 20}  # Ray Train has to reserve something
+TEACHERS_GPU_SHARE = 0.5
 CHECK_TIMEOUT_S = 60
 CHECK_S_PER_FILE = 0.01
 
@@ -28,6 +30,10 @@ class Places:
     """With "auto", a worker whose GPU turns out to be unusable trains on its CPU."""
     selector: dict[str, str]
     """Ray's label selector for the nodes that may take a worker."""
+    reserved: dict[str, float]
+    """What Ray sets aside for each."""
+    share: float | None = None
+    """Beside live streams, a worker has a low priority, and works this share of the time."""
 
     @property
     def on_gpu(self) -> bool:
@@ -60,7 +66,25 @@ def place_workers(workers: int, device: str, *, shared: bool, joined: bool) -> P
     cores = [node.cpus for node in _nodes(on_gpu)] if anywhere else [free.cpus]
     fitting = (n for n in range(MAX_CPUS, 1, -1) if sum(one // n for one in cores) >= workers)
     cpus = next((n for n in fitting if n * workers <= free.cpus), 1)
-    return Places(workers, cpus, device if on_gpu else "cpu", free.selector)
+    return Places(workers, cpus, device if on_gpu else "cpu", free.selector, {"CPU": cpus})
+
+
+def place_beside_teachers(workers: int, device: str, free: Room) -> Places:
+    """On up to half of the cores: more threads win little, and the teacher can use the rest."""
+    on_gpu = free.wants_gpu(device)
+    have, unit = (free.gpus, "GPUs") if on_gpu else (free.cpus, "cores")
+    if workers > have:
+        raise UsageError(f"--workers {workers} needs as many free {unit}, and there are {have}")
+    largest = max((node.cpus for node in _nodes(on_gpu)), default=1)
+    cpus = max(1, min(MAX_CPUS, largest, free.cpus // workers) // 2)
+    reserved = UNRESERVED | ({"GPU": 1 - TEACHERS_GPU_SHARE} if on_gpu else {})
+    return Places(workers, cpus, device if on_gpu else "cpu", free.selector, reserved)
+
+
+def place_beside_streams(share: float, device: str, free: Room) -> Places:
+    """Detectors hold the cores, and the GPUs unless some are to spare."""
+    on_gpu = device != "cpu" and free.gpus > 0
+    return Places(1, 1, "auto" if on_gpu else "cpu", free.selector, UNRESERVED, share)
 
 
 def check_nodes(places: Places, files: Sequence[Path], folder: RunFolder) -> None:

@@ -5,22 +5,19 @@ from functools import partial
 from pathlib import Path
 
 from tinywatch.model.dataset import Dataset, Sample
-from tinywatch.model.decoding import Detections
-from tinywatch.model.engine import load_engine
 from tinywatch.model.errors import show_path
 from tinywatch.model.evaluation import (
     MIN_BOXES_TO_CHOOSE,
     Evaluation,
-    choose_min_score,
     evaluation_of,
     hardest_negatives,
 )
 from tinywatch.model.labels.loading import LabelledSet
-from tinywatch.model.metrics import SCORING, ap50, measure
 from tinywatch.model.names import nearest
 from tinywatch.model.outcome import Scores
 from tinywatch.model.report import Report, figure, write_report
-from tinywatch.model.saved import History, Model
+from tinywatch.model.saved import AnyModel, Foreign, History, Model
+from tinywatch.model.selection import detect_all, select
 from tinywatch.pipeline.footage import read_pictures
 from tinywatch.workers.storage import TENSORBOARD
 from tinywatch.workers.train_board import Fitted, Job
@@ -28,7 +25,7 @@ from tinywatch.workers.train_board import Fitted, Job
 
 @dataclass(frozen=True)
 class Trained:
-    model: Model
+    model: AnyModel
     scores: Scores
     evaluation: Evaluation
     """On the validation pictures, in the precision that serves."""
@@ -61,31 +58,29 @@ def finish(
         for kind in (False, True)
     )
     validation, classes = [samples[n] for n in held], job.recipe.spec.classes
-    truths = [sample.truth for sample in validation]
-    found = [_detect(model, pictures, held) for model in (fitted.float32, fitted.int8)]
-    scores = Scores(*(ap50(one, truths, len(classes)) for one in found))
-    model = fitted.int8 if scores.int8_holds else fitted.float32
-    measures = measure(
-        found[scores.int8_holds], truths, [one.size for one in validation], len(classes)
+    model, scores, _, measures = select(
+        fitted.float32, fitted.int8, pictures.pictures, dict(zip(held, validation, strict=True))
     )
 
     earlier = job.init.history if job.init else History()
     trained_on = earlier.trained_on | {sample.mark for sample in labelled.splits["train"]}
     history = History(fitted.losses, trained_on, frozenset(one.mark for one in validation))
-    model = replace(
-        model, min_scores=tuple(map(choose_min_score, measures.outcomes)), history=history
-    )
+    model = replace(model, history=history)
     model.save(out)
 
     evaluation = evaluation_of(measures, validation, classes, model.min_scores)
     notes = []
     if few := [one.name for one in evaluation.classes if one.boxes < MIN_BOXES_TO_CHOOSE]:
         notes.append(f"Too few validation boxes for a sound score: {nearest('', few)}")
+    if isinstance(model, Foreign) and not job.init:
+        notes.append(f"It started untrained; --init torchvision:{model.arch} starts from COCO")
     if seen := len(earlier.trained_on & history.tuned_on):
         notes.append(f"The score flatters: --init was trained on {seen} validation pictures")
     facts = _facts(job, fitted, labelled, validation, model, scores, data)
     negatives = hardest_negatives(
-        _detect(model, pictures, mined), [samples[n] for n in mined], classes
+        detect_all(model, (pictures.pictures[n] for n in mined)),
+        [samples[n] for n in mined],
+        classes,
     )
     notes = [*labelled.notes, *notes]
     page = Report(
@@ -107,29 +102,27 @@ def finish(
     )
 
 
-def _detect(model: Model, data: Dataset, indices: list[int]) -> list[Detections]:
-    engine = load_engine(model)
-    return [engine.detect([data.pictures[index]], SCORING)[0] for index in indices]
-
-
 def _facts(
     job: Job,
     fitted: Fitted,
     labelled: LabelledSet,
     validation: list[Sample],
-    model: Model,
+    model: AnyModel,
     scores: Scores,
     data: Path,
 ) -> dict[str, str]:
-    spec, origin = model.spec, "the set's own split" if labelled.own_validation else "held out"
+    spec, origin = job.recipe.spec, "the set's own split" if labelled.own_validation else "held out"
     effort = f"{fitted.losses[-1].epochs:.0f} epochs on {fitted.device}"
+    on_a_cpu = "PyTorch"
+    if isinstance(model, Model):
+        both = f"{figure(scores.float32)} in float32 and {figure(scores.int8)} in int8"
+        on_a_cpu = f"{model.onnx_precision}; AP50 is {both}"
     return {
         "Data": f"{show_path(data)}, {labelled.format}",
         "Network": f"{spec.arch} at {spec.input_size.width}×{spec.input_size.height}",
         "Trained on": f"{_extent(job.samples)}, {effort}",
         "Scored on": f"{_extent(validation)}, {origin}",
-        "On a CPU": f"{model.onnx_precision}; AP50 is {figure(scores.float32)} in float32"
-        f" and {figure(scores.int8)} in int8",
+        "On a CPU": on_a_cpu,
     }
 
 

@@ -1,5 +1,6 @@
 """One worker of the Ray Train job. The first also reports, keeps checkpoints and exports."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -13,13 +14,16 @@ import torch
 from ray.train.collective import broadcast_from_rank_zero
 
 from tinywatch.model import checkpoint
-from tinywatch.model.dataset import spread
+from tinywatch.model.dataset import Dataset, Sample, spread
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.export import to_float_model, to_int8_model
+from tinywatch.model.export import to_models
+from tinywatch.model.hardware import mixed_precision_pays, reuse_memory
 from tinywatch.model.outcome import Step
+from tinywatch.model.picture_file import PictureFile
 from tinywatch.model.tensorboard import events_file
-from tinywatch.model.training import Trainer, choose_device, mixed_precision_pays, reuse_memory
+from tinywatch.model.training import Trainer, choose_device
 from tinywatch.pipeline.footage import open_pictures
+from tinywatch.pipeline.learning.study import scaled
 from tinywatch.workers.storage import CHECKPOINT, TENSORBOARD
 from tinywatch.workers.train_board import Fitted, Job
 from tinywatch.workers.train_group import joined
@@ -62,33 +66,52 @@ def _train(
     device = choose_device(places.device)
     with (
         joined(board, attempt, rank, places.workers) as team,
-        open_pictures(job.samples[rank :: places.workers], recipe.spec.input_size) as (data, _),
+        _pictures(job, job.samples[rank :: places.workers]) as data,
     ):
         trainer = Trainer(recipe, data, device, team, len(job.samples), job.init)
-        if saved := job.folder.read(CHECKPOINT):
+        if saved := job.folder and job.folder.read(CHECKPOINT):
             checkpoint.restore(trainer, saved)
         else:
             left_s = job.called_s + recipe.seconds - time.time() - job.finishing_s
             trainer.progress.seconds = max(left_s, recipe.seconds / 2)
-        due_s = 0.0
+        due_s, step_s = 0.0, time.thread_time()
         for step in trainer.steps(lambda: pulse.stop):
             if rank == 0 and time.monotonic() >= due_s:
                 due_s = _keep(job, trainer)
             pulse.step = None if rank else step
+            if places.share:
+                time.sleep((time.thread_time() - step_s) * (1 / places.share - 1))
+                step_s = time.thread_time()
         if rank:
             return None
         _keep(job, trainer)
         if trainer.progress.done < 1:
             return None
-        exact = to_float_model(recipe.spec, trainer.trained())
         chosen = spread(range(len(data)), CALIBRATION_PICTURES)
-        rounded = to_int8_model(exact, [data.pictures[index] for index in chosen])
+        exact, rounded = to_models(
+            recipe.spec, trainer.trained(), [data.pictures[n] for n in chosen]
+        )
     precision = "mixed bfloat16" if mixed_precision_pays(device) else "float32"
     return Fitted(exact, rounded, trainer.progress.curve(), f"{device.type}, {precision}")
 
 
+@contextmanager
+def _pictures(job: Job, samples: list[Sample]) -> Iterator[Dataset]:
+    size = job.recipe.spec.input_size
+    if not job.jpegs:
+        with open_pictures(samples, size) as (data, _):
+            yield data
+        return
+    with PictureFile(samples, size) as file:
+        for index, picture in enumerate(scaled([job.jpegs[one.mark] for one in samples], size)):
+            file.put(index, picture)
+        yield Dataset(file, [sample.truth for sample in samples])
+
+
 def _keep(job: Job, trainer: Trainer) -> float:
     """Returns when to do it again."""
+    if not job.folder:
+        return math.inf
     started_s = time.monotonic()
     job.folder.write(CHECKPOINT, checkpoint.save(trainer))
     job.folder.write(f"{TENSORBOARD}/events.out.tfevents.0", events_file(trainer.progress.points))

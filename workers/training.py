@@ -12,18 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from tinywatch.model.adapters.vision_names import BUILDERS, builder_of
 from tinywatch.model.dataset import Sample, spread
 from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.model.layout import FAST
 from tinywatch.model.outcome import Step
-from tinywatch.model.recipe import Recipe, choose_spec
-from tinywatch.model.saved import Model
+from tinywatch.model.recipe import Recipe, choose_spec, choose_vision_spec
+from tinywatch.model.reference import open_model
+from tinywatch.model.saved import MAX_MODEL_MB, AnyModel, Foreign, Model
+from tinywatch.model.spec import ModelSpec, Spec
 from tinywatch.pipeline.footage import load_labelled, open_pictures
 from tinywatch.pipeline.scoring import to_mine
 from tinywatch.pipeline.scratch import scratch_folder
 from tinywatch.pipeline.sources import PathLike
 from tinywatch.workers.cluster import ray_cluster
 from tinywatch.workers.data_options import (
+    check_length,
     check_network,
     check_report,
     data_request,
@@ -76,32 +80,30 @@ def train(
     Raises UsageError for wrong arguments or unusable data, and TinywatchError if the job fails.
     """
     called_s, out = time.time(), Path(out)
-    _check_numbers(minutes, epochs, seed, workers)
+    check_length(minutes, epochs, seed, workers)
     check_device(device)
-    input_size = check_network(arch or FAST, size)
     if anchors not in ANCHORS:
         raise UsageError(f"--anchors is {' or '.join(ANCHORS)}, not {anchors!r}")
-    earlier = None if init is None else Model.load(init)
-    if earlier and arch not in (None, earlier.spec.arch):
-        raise UsageError(f"--init keeps its model's network, which is {earlier.spec.arch}")
+    earlier = None if init is None else open_model(init)
+    arch = _choose_arch(arch, earlier)
+    input_size = check_network(arch, size, others=BUILDERS)
     folder, report = RunFolder.of(out, storage), Path(report or f"{out}.html")
     _check_outputs(out, report, folder, resume, overwrite)
 
     request = data_request(data, labels, format, frames, classes, seed)
-    labelled = load_labelled(
-        replace(request, likely_classes=earlier.spec.classes if earlier else ())
-    )
+    labelled = load_labelled(replace(request, likely_classes=earlier.classes if earlier else ()))
     for note in labelled.notes:
         log.info("%s", note)
     samples = training_samples(labelled)
-    spec = choose_spec(
-        samples,
-        labelled.classes,
-        arch or FAST,
-        fitted=anchors == "fitted",
-        size=input_size,
-        earlier=earlier.spec if earlier else None,
-    )
+    spec: Spec
+    if arch in BUILDERS:
+        spec = choose_vision_spec(samples, labelled.classes, arch, input_size)
+    else:
+        kept = earlier.spec if isinstance(earlier, Model) else None
+        fitted_anchors = anchors == "fitted"
+        spec = choose_spec(
+            samples, labelled.classes, arch, fitted=fitted_anchors, size=input_size, earlier=kept
+        )
     seconds = math.inf if epochs else (minutes or DEFAULT_MINUTES) * 60
     recipe = Recipe.of(spec, samples, seconds=seconds, epochs=epochs or math.inf, seed=seed)
     samples = _thinned(samples, MAX_FRAME_BYTES * workers // (3 * math.prod(spec.input_size)))
@@ -118,7 +120,9 @@ def train(
         scratch_folder() as scratch,
         _claimed(folder, settings, resume, overwrite),
     ):
-        with ray_cluster(ray, scratch, STORE_BYTES + STORE_BYTES_PER_PICTURE * len(samples)):
+        models_bytes = 3 * (MAX_MODEL_MB << 20) * (arch in BUILDERS)
+        store_bytes = STORE_BYTES + STORE_BYTES_PER_PICTURE * len(samples) + models_bytes
+        with ray_cluster(ray, scratch, store_bytes):
             from tinywatch.workers.train_job import run  # these import Ray, so after its settings
             from tinywatch.workers.train_nodes import check_nodes, place_workers
 
@@ -132,14 +136,13 @@ def train(
     return trained
 
 
-def _check_numbers(minutes: float | None, epochs: float | None, seed: int, workers: int) -> None:
-    if minutes is not None and epochs is not None:
-        raise UsageError("give --minutes or --epochs, not both")
-    for option, length in ("--minutes", minutes), ("--epochs", epochs), ("--workers", workers):
-        if length is not None and not 0 < length < math.inf:
-            raise UsageError(f"{option} must be above 0, not {length}")
-    if not 0 <= seed < 2**63:
-        raise UsageError("--seed must be from 0 to 2^63 − 1")
+def _choose_arch(arch: str | None, earlier: AnyModel | None) -> str:
+    arch = arch and (builder_of(arch) or arch)
+    if isinstance(earlier, Foreign) and earlier.library != "torchvision":
+        raise UsageError(f"--init is a {earlier.arch}, which tinywatch runs and does not train")
+    if earlier and arch not in (None, earlier.arch):
+        raise UsageError(f"--init keeps its model's network, which is {earlier.arch}")
+    return earlier.arch if earlier else arch or FAST
 
 
 def _check_outputs(
@@ -149,7 +152,7 @@ def _check_outputs(
     # A run that is resumed was allowed to replace the model when it started.
     check_new(out, overwrite=overwrite or resume)
     if out.exists():
-        Model.load(out)  # --overwrite replaces a model, and never a video or its labels
+        open_model(out)  # --overwrite replaces a model, and never a video or its labels
     if report.resolve() == out.resolve():
         raise UsageError("--report and --out name the same file")
     check_report(report)
@@ -186,14 +189,16 @@ def _settings(job: Job, samples: Sequence[Sample]) -> dict[str, str]:
         )
     recipe, spec = job.recipe, job.recipe.spec
     length = f"--epochs {recipe.epochs:g}" if recipe.seconds == math.inf else ""
+    init = job.init and hashlib.sha256(job.init.to_bytes()).hexdigest()[:16]
+    shapes = np.concatenate(spec.anchor_shapes) if isinstance(spec, ModelSpec) else np.zeros(1)
     return {
         "length": length or f"--minutes {recipe.seconds / 60:g}",
         "seed": f"--seed {recipe.seed}",
         "classes": f"the classes {', '.join(spec.classes)}",
         "data": f"other pictures or labels ({data.hexdigest()[:16]})",
-        "init": f"another --init ({job.init and hashlib.sha256(job.init.onnx).hexdigest()[:16]})",
+        "init": f"another --init ({init})",
         "network": f"{spec.arch} at {spec.input_size.width}x{spec.input_size.height}",
-        "anchors": f"other --anchors ({np.concatenate(spec.anchor_shapes).sum():.2f})",
+        "anchors": f"other --anchors ({shapes.sum():.2f})",
     }
 
 

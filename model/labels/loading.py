@@ -1,6 +1,5 @@
 """From a path to a checked data set with its splits. Pictures stay on disk."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tinywatch.model.dataset import Sample
+from tinywatch.model.dataset import Sample, frame_mark, mark_of
 from tinywatch.model.errors import UsageError, printable, show_path
 from tinywatch.model.labels.classes import choose_classes
 from tinywatch.model.labels.mending import OUTSIDE, mend
@@ -89,10 +88,9 @@ def load_set(request: Request, video_size: Callable[[Path], Size]) -> LabelledSe
     splits: dict[str, list[Sample]] = {split: [] for split in SPLITS}
     video_identity = cache(identity)
     for entry, still, truth, split in zip(entries, stills, truths, assigned, strict=True):
-        content = still.thumbnail
+        mark = mark_of(still.thumbnail)
         if entry.frame is not None:
-            content = f"{video_identity(entry.picture)}:{entry.frame}".encode()
-        mark = int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+            mark = frame_mark(video_identity(entry.picture), entry.frame)
         path = Path(os.path.abspath(entry.picture))  # noqa: PTH100, as other nodes have other links
         splits[split].append(Sample(path, entry.frame, still.size, truth, mark, entry.coco_id))
     mended = [f"{what}: {count}" for what, count in counts.items() if count]

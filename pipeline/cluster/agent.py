@@ -11,6 +11,7 @@ from tinywatch.pipeline import keys
 from tinywatch.pipeline.cluster.member import on_roster, ring
 from tinywatch.pipeline.cluster.records import Brief, Order, Pulse
 from tinywatch.pipeline.events import DEGRADED, OFFLINE, ONLINE
+from tinywatch.pipeline.learning.records import Allowance
 from tinywatch.pipeline.service.progress import read_progress
 from tinywatch.pipeline.service.status import Activities, Activity, State
 from tinywatch.pipeline.sources import Source
@@ -37,6 +38,7 @@ class Agent:
         self._worker = worker
         self._read_orders = HashReader(Order)
         self._brief = Brief()
+        self._allowance: Allowance | None = None
         self._opening: dict[str, float] = {}
         """When each job began to open its file."""
         self._unreadable: dict[str, tuple[str, str]] = {}
@@ -76,7 +78,14 @@ class Agent:
         for name, order in orders.items():
             running, stored = status.streams.get(name), progress[name]
             held = self._brief.hold_files and not stored.live
-            settings = Settings(order.model, order.query, order.fps, supervised=True, held=held)
+            settings = Settings(
+                order.model,
+                order.query,
+                order.fps,
+                supervised=True,
+                held=held,
+                teacher=order.teacher,
+            )
             if running and running.owner == stored.owner:
                 if running.settings != settings:
                     self._worker.update(name, settings)
@@ -91,7 +100,9 @@ class Agent:
                 self._refuse(name, order.job, f"opening it takes over {OPENING_S:.0f} s")
             if time.monotonic() > stop_at_s:
                 self._due_s = 0.0
-                return
+                break
+        marks = {name: one.marks for name, one in progress.items()}
+        self._worker.tutor.update(self._allowance, marks)
 
     def _exchange(self, status: WorkerStatus) -> dict[str, Order] | None:
         """Hands in the streams' activities, and takes the orders. None if we are dismissed."""
@@ -105,10 +116,12 @@ class Agent:
             ("SETEX", keys.activities(self._name), str(REPORT_KEPT_S), report.model_dump_json()),
             ("HGETALL", keys.orders(self._name)),
             ("GET", keys.brief(self._name)),
+            ("HGET", keys.ALLOWANCES, self._name),
         ]
         if (replies := self._store.guarded([on_roster(self._name)], commands)) is None:
             return None
         self._brief = read_record(Brief, replies[2] or b"{}")
+        self._allowance = read_record(Allowance, replies[3]) if replies[3] else None
         return self._read_orders(replies[1])
 
     def _start(self, name: str, order: Order, settings: Settings) -> None:
@@ -179,4 +192,5 @@ def _activity(status: StreamStatus, trouble: str | None) -> Activity:
         expected_frames=status.expected_frames,
         cores=status.cost and round(status.cost.cores, 4),
         detectors=status.cost and round(status.cost.detectors, 4),
+        learning=status.learning,
     )

@@ -67,6 +67,9 @@ class Controller:
         self._serving = False
         self._troubles: set[str] = set()
 
+    def leads(self) -> bool:
+        return self._plan is not None
+
     def tick(self) -> None:
         """Call it often. It takes a step when the catalog has changed, and when one is due."""
         try:

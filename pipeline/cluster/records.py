@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from tinywatch.model.decoding import Query
 from tinywatch.pipeline.store import FORMAT_VERSION
-from tinywatch.pipeline.stream import StreamModel
+from tinywatch.pipeline.stream import StreamModel, Teacher
 
 Role: TypeAlias = Literal["worker", "trial", "cpu", "cuda"]
 """A stream worker, one for streams suspected of crashing theirs, or a detector's device."""
@@ -75,6 +75,7 @@ class Order(BaseModel, frozen=True):
     model: StreamModel
     query: Query
     fps: float | None
+    teacher: Teacher | None = None
 
 
 class Brief(BaseModel, frozen=True):

@@ -1,12 +1,15 @@
 """The wanted streams that have not ended, as goals to place and as orders for workers."""
 
+from dataclasses import replace
+
 from tinywatch.model.decoding import Query
 from tinywatch.model.layout import Size
 from tinywatch.pipeline.cluster.places import Goal
 from tinywatch.pipeline.cluster.records import Order
 from tinywatch.pipeline.service.catalog import Catalog, Wanted
+from tinywatch.pipeline.service.models import Revision
 from tinywatch.pipeline.service.progress import Progress, read_progress
-from tinywatch.pipeline.stream import StreamModel
+from tinywatch.pipeline.stream import StreamModel, Teacher
 
 
 class Wishes:
@@ -28,7 +31,7 @@ class Wishes:
         context = catalog.defaults, catalog.models
         known = self._made_from if context == self._made_with else {}
         self.orders = {
-            name: self.orders[name] if one is known.get(name) else self._order(one)
+            name: self.orders[name] if one is known.get(name) else self._order(name, one)
             for name, one in wanted.items()
         }
         self._made_from, self._made_with = wanted, context
@@ -36,15 +39,28 @@ class Wishes:
             name: Goal(one.job, not one.spec.source.startswith("/")) for name, one in wanted.items()
         }
 
-    def _order(self, wanted: Wanted) -> str:
-        options, model, class_ids = self._catalog.resolve(wanted.spec)
+    def _order(self, name: str, wanted: Wanted) -> str:
+        options, model, class_ids, taught_by = self._catalog.resolve(wanted.spec, name)
         query = Query(
-            options.min_score,
-            Query.iou_threshold if options.iou is None else options.iou,
-            class_ids or None,
-            bool(options.across_classes),
+            options.min_score, options.iou, class_ids or None, bool(options.across_classes)
         )
-        known = StreamModel(model.label, model.digest, model.classes, Size(*model.input_size))
-        source = wanted.spec.source
-        order = Order(job=wanted.job, source=source, model=known, query=query, fps=options.fps)
+        teacher = None
+        if taught_by:
+            classes = frozenset(map(str.casefold, options.classes or model.classes))
+            # Whatever its kind, a teacher's frames go the slow way.
+            teacher = Teacher(replace(_known(taught_by), slow=True), taught_by.min_scores, classes)
+        source, fps = wanted.spec.source, options.fps
+        order = Order(
+            job=wanted.job,
+            source=source,
+            model=_known(model),
+            query=query,
+            fps=fps,
+            teacher=teacher,
+        )
         return order.model_dump_json()
+
+
+def _known(model: Revision) -> StreamModel:
+    size = model.input_size and Size(*model.input_size)
+    return StreamModel(model.label, model.digest, model.classes, size, model.slow)

@@ -4,17 +4,18 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TypeVar
+from datetime import UTC, datetime
+from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.names import class_ids, nearest
+from tinywatch.model.reference import GENERAL, short_name
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import FAILED, REMOVED, StreamEvent
-from tinywatch.pipeline.service.models import History, ModelFile, Revision, find
-from tinywatch.pipeline.service.spec import Options, SettingError, Spec
+from tinywatch.pipeline.service.models import History, ModelFile, Origin, Revision, find
+from tinywatch.pipeline.service.spec import MODEL_SETTINGS, Options, SettingError, Spec
 from tinywatch.pipeline.sources import check_name, mend_name, name_variants
 from tinywatch.pipeline.store import (
     FORMAT_VERSION,
@@ -26,6 +27,8 @@ from tinywatch.pipeline.store import (
 )
 
 REDIS_MEMORY_MB = 1024
+LEARNING_DISK_MB = 2048
+STUDENTS_KEPT = 10
 
 Result = TypeVar("Result")
 
@@ -41,6 +44,24 @@ class Defaults(BaseModel, frozen=True):
     version: int = FORMAT_VERSION
     options: Options = Options()
     redis_memory_mb: int = REDIS_MEMORY_MB
+    learning_disk_mb: int = LEARNING_DISK_MB
+
+
+class Resolved(NamedTuple):
+    options: Options
+    """With the defaults."""
+    model: Revision
+    """The one that serves. A stream that learns starts with its teacher."""
+    class_ids: tuple[int, ...]
+    teacher: Revision | None = None
+
+
+class _NoGeneralError(UsageError):
+    pass
+
+
+def _folded(names: tuple[str, ...]) -> set[str]:
+    return {name.casefold() for name in names}
 
 
 @contextmanager
@@ -63,12 +84,15 @@ class Catalog:
         self.models: dict[str, History] = {}
         self.defaults = Options()
         self.redis_memory_mb = REDIS_MEMORY_MB
+        self.learning_disk_mb = LEARNING_DISK_MB
+        self.students: dict[str, str] = {}
+        """The name of each stream's learned model."""
         self.lock = threading.RLock()
         self._revision: str | None = None
         self._read_streams = HashReader(Wanted)
         self._commands: list[Command] = []
         self._uploads: dict[str, bytes] = {}
-        self._files: dict[Path, ModelFile] = {}
+        self._files: dict[Origin, ModelFile] = {}
         self._now_ms = 0
 
     @redis_errors()
@@ -86,6 +110,9 @@ class Catalog:
             self.models = HashReader(History)(models)
             stored = read_record(Defaults, defaults or b"{}")
             self.defaults, self.redis_memory_mb = stored.options, stored.redis_memory_mb
+            self.learning_disk_mb = stored.learning_disk_mb
+            histories = self.models.items()
+            self.students = {one.student_of: name for name, one in histories if one.student_of}
             self._revision = (revision or b"").decode()
             return True
 
@@ -121,21 +148,48 @@ class Catalog:
             )
         return self.streams[name]
 
-    def resolve(self, spec: Options) -> tuple[Options, Revision, tuple[int, ...]]:
-        """A stream's settings with the defaults, its model and its classes. Raises SettingError."""
+    def resolve(self, spec: Options, stream: str = "") -> Resolved:
+        """Raises SettingError."""
         options = spec.over(self.defaults)
         with at("model"):
-            if options.model is None:
-                raise UsageError(
-                    f"give a model's file or name; the service has {nearest('', self.models)}"
-                )
-            model = find(self.models, options.model)
+            model = find(self.models, options.model) if options.model else None
+        teacher = None
+        if self._learns(spec):
+            with at("teacher"):
+                given = find(self.models, options.teacher) if options.teacher else None
+            teacher = given or (model if model and model.slow else self._general())
+            with at("classes"):
+                class_ids(options.classes or (), teacher.classes)
+            learned = self.revisions(self.students.get(stream, ""))[-1:]
+            wanted = {name.casefold() for name in options.classes or ()}
+            students = (one for one in (*learned, model) if one and not one.slow)
+            model = next((one for one in students if wanted <= _folded(one.classes)), teacher)
+        model = model or self._general()
         with at("classes"):
-            return options, model, class_ids(options.classes or (), model.classes)
+            return Resolved(
+                options, model, class_ids(options.classes or (), model.classes), teacher
+            )
+
+    def check(self, spec: Options, stream: str = "") -> None:
+        """As `resolve`, and stores the general detector if the stream is the first to need it."""
+        if spec.learn and not self._learns(spec):
+            raise SettingError(
+                "it is for cameras; for files, there is `detect --learn`", ("learn",)
+            )
+        try:
+            self.resolve(spec, stream)
+        except _NoGeneralError:
+            self.add_model(self.name_for(GENERAL), self.read_model(GENERAL))
+            self.resolve(spec, stream)
+
+    def streams_with_lessons(self) -> list[str]:
+        """Those that learn, or have learned and may again."""
+        streams = self.streams.items()
+        return [name for name, one in streams if name in self.students or self._learns(one.spec)]
 
     def put(self, name: str, spec: Spec) -> None:
         """Adds a stream or replaces its settings. One that has failed is tried again."""
-        self.resolve(spec)
+        self.check(spec, name)
         if spec.source != spec.source.encode(errors="replace").decode():
             raise UsageError(f"the name of {show_path(spec.source)} is not UTF-8: rename it")
         old, state = self.streams.get(name), keys.state(name)
@@ -171,53 +225,105 @@ class Catalog:
             self.streams.pop(name, None)
             self.write("HDEL", keys.WANTED, name)
             self.write("SREM", keys.STREAMS, name)
-            self.write("UNLINK", keys.state(name), keys.detections(name))
+            self.write("UNLINK", keys.state(name), keys.detections(name), keys.marks(name))
             event = StreamEvent(type=REMOVED, stream=name)
             self.write("XADD", keys.EVENTS, "*", "json", event.model_dump_json())
 
-    def set_defaults(self, options: Options, redis_memory_mb: int) -> None:
+    def set_defaults(
+        self, options: Options, redis_memory_mb: int, learning_disk_mb: int = LEARNING_DISK_MB
+    ) -> None:
         self.defaults, self.redis_memory_mb = options, redis_memory_mb
-        stored = Defaults(options=options, redis_memory_mb=redis_memory_mb)
+        self.learning_disk_mb = learning_disk_mb
+        stored = Defaults(
+            options=options, redis_memory_mb=redis_memory_mb, learning_disk_mb=learning_disk_mb
+        )
         self.write("SET", keys.DEFAULTS, stored.model_dump_json())
 
     def check_all(self) -> None:
         """After a change of the defaults or of a model, every stream has to make sense still."""
         for name, wanted in self.streams.items():
             with at("streams", name):
-                self.resolve(wanted.spec)
+                self.check(wanted.spec, name)
 
     def revisions(self, name: str) -> tuple[Revision, ...]:
         """Oldest first. Empty for a name that no model has."""
         return self.models[name].revisions if name in self.models else ()
 
-    def read_model(self, path: Path) -> ModelFile:
+    def read_model(self, path: Origin) -> ModelFile:
         if path not in self._files:
             self._files[path] = ModelFile.read(path)
         return self._files[path]
 
     def add_model(self, name: str, file: ModelFile) -> Revision:
         """Makes the file the name's latest revision, unless it is that already."""
-        name = check_name(name, "model")
-        earlier = self.revisions(name)
         self._uploads[file.described.digest] = file.content
-        if earlier and earlier[-1].digest == file.described.digest:
+        return self._add_revision(check_name(name, "model"), file.described)
+
+    def restore(self, earlier: Revision) -> Revision:
+        """Makes a copy of it the latest revision."""
+        now = datetime.now(UTC)
+        copy = earlier.model_copy(
+            update={"restores": earlier.restores or earlier.revision, "added": now}
+        )
+        added = self._add_revision(earlier.name, copy)
+        self.check_all()
+        return added
+
+    def promote(self, stream: str, file: ModelFile) -> None:
+        """Has a stream's new student take over. Old ones go, unless a stream names them."""
+        if stream not in self.streams:
+            return
+        free = (one for one in name_variants(stream) if one not in self.models)
+        name = self.students[stream] = self.students.get(stream) or next(free)
+        self.add_model(name, file)
+        specs = [self.defaults, *(wanted.spec for wanted in self.streams.values())]
+        pinned = {getattr(spec, key) for spec in specs for key in MODEL_SETTINGS}
+        revisions = self.revisions(name)
+        gone = [one for one in revisions[:-STUDENTS_KEPT] if one.label not in pinned]
+        kept = tuple(one for one in revisions if one not in gone)
+        self._write_history(name, History(revisions=kept, student_of=stream))
+        used = {one.digest for history in self.models.values() for one in history.revisions}
+        for digest in {one.digest for one in gone} - used:
+            self.write("UNLINK", keys.model(digest))
+        self.check_all()
+
+    def name_for(self, path: Origin) -> str:
+        """The name that a model's file has had, or a new one. Another file's is never taken."""
+        file = self.read_model(path).described
+        for name in name_variants(mend_name(short_name(path))):
+            revisions = self.revisions(name) or (file,)
+            if any(file.origin == one.origin or file.digest == one.digest for one in revisions):
+                return name
+        raise AssertionError("the variants have no end")
+
+    def _learns(self, spec: Options) -> bool:
+        wanted = self.defaults.learn if spec.learn is None else spec.learn
+        return bool(wanted) and not (isinstance(spec, Spec) and spec.source.startswith("/"))
+
+    def _general(self) -> Revision:
+        for name in name_variants(mend_name(short_name(GENERAL))):
+            if name not in self.models:
+                break
+            if self.revisions(name)[0].origin == GENERAL:
+                return self.revisions(name)[-1]
+        raise _NoGeneralError("the general detector has not been added")
+
+    def _add_revision(self, name: str, described: Revision) -> Revision:
+        earlier = self.revisions(name)
+        if earlier and earlier[-1].digest == described.digest:
             return earlier[-1]
-        revision = file.described.model_copy(update={"name": name, "revision": len(earlier) + 1})
-        self.models[name] = history = History(revisions=(*earlier, revision))
-        self.write("HSET", keys.MODELS, name, history.model_dump_json())
+        number = earlier[-1].revision + 1 if earlier else 1
+        revision = described.model_copy(update={"name": name, "revision": number})
+        student_of = self.models[name].student_of if earlier else None
+        self._write_history(name, History(revisions=(*earlier, revision), student_of=student_of))
         for stream, wanted in self.streams.items() if earlier else ():
             if (wanted.spec.model or self.defaults.model) == name:
                 self._retry(stream)
         return revision
 
-    def name_for(self, path: Path) -> str:
-        """The name that a model's file has had, or a new one. Another file's is never taken."""
-        file = self.read_model(path).described
-        for name in name_variants(mend_name(path.name)):
-            revisions = self.revisions(name) or (file,)
-            if any(file.origin == one.origin or file.digest == one.digest for one in revisions):
-                return name
-        raise AssertionError("the variants have no end")
+    def _write_history(self, name: str, history: History) -> None:
+        self.models[name] = history
+        self.write("HSET", keys.MODELS, name, history.model_dump_json())
 
     def _check_no_file_is_cut(self, name: str, old: str, new: str) -> None:
         may_be_camera = new.startswith("rtsp") or (new.startswith("http") and old.startswith("/"))

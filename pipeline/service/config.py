@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.userfile import read_text
-from tinywatch.pipeline.service.catalog import REDIS_MEMORY_MB, at
+from tinywatch.pipeline.service.catalog import LEARNING_DISK_MB, REDIS_MEMORY_MB, at
 from tinywatch.pipeline.service.document import Document
 from tinywatch.pipeline.service.spec import Options, SettingError, Spec, parse
 from tinywatch.pipeline.service.submit import locate
@@ -22,6 +22,7 @@ class Service(BaseModel, frozen=True, extra="forbid"):
     ray: str | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     redis_memory_mb: int = Field(default=REDIS_MEMORY_MB, ge=32, le=1 << 24)
+    learning_disk_mb: int = Field(default=LEARNING_DISK_MB, ge=1, le=1 << 24)
 
 
 class _Top(Service, frozen=True):

@@ -12,6 +12,7 @@ from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.embedded_redis import RedisServer, write_private
 from tinywatch.pipeline.programs import home
 from tinywatch.pipeline.scratch import locked
+from tinywatch.pipeline.sources import mend_name
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,17 @@ PERSISTENT = (
 
 def service_folder() -> Path:
     return home() / "service"
+
+
+def lessons_folder(redis_url: str) -> Path:
+    """For gathered frames. Services on different Redis servers can share one home."""
+    server = urlsplit(redis_url)
+    place = (
+        "embedded"
+        if redis_url == stored_url()
+        else f"{server.hostname} {server.port} {server.path}"
+    )
+    return home() / "lessons" / mend_name(place)
 
 
 def stored_url() -> str | None:

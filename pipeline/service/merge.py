@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
@@ -11,7 +10,8 @@ from tinywatch.model.errors import show_path
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.service.catalog import Catalog, at
 from tinywatch.pipeline.service.config import Config, errors_in
-from tinywatch.pipeline.service.spec import Options, Spec
+from tinywatch.pipeline.service.models import Origin
+from tinywatch.pipeline.service.spec import MODEL_SETTINGS, Options, Spec
 from tinywatch.pipeline.service.submit import check_exists, model_path
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import FORMAT_VERSION, read_record
@@ -98,17 +98,19 @@ class _Application:
         stored = catalog.store.redis.hget(keys.CONFIGS, self._key)
         self._before = read_record(Baseline, stored or b"{}")
         self._after = Baseline()
-        self._names: dict[Path, str] = {}
+        self._names: dict[Origin, str] = {}
         self._notes: list[str] = []
 
     def run(self) -> list[str]:
         config, catalog = self._config, self._catalog
         with at("defaults"):
             catalog.set_defaults(
-                self._with_stored_model(config.defaults), config.service.redis_memory_mb
+                self._with_stored_model(config.defaults),
+                config.service.redis_memory_mb,
+                config.service.learning_disk_mb,
             )
             if catalog.defaults.model:
-                catalog.resolve(Options())
+                catalog.check(Options())
         for name in config.streams | self._before.streams:
             with at("streams", name):
                 self._merge_stream(name)
@@ -136,14 +138,18 @@ class _Application:
             catalog.put(name, spec)
 
     def _with_stored_model(self, options: Settings) -> Settings:
-        if not (path := options.model and model_path(options.model, self._config.path.parent)):
-            return options
-        if path not in self._names:
-            with at("model"):
-                self._names[path] = self._store_model(path)
-        return options.model_copy(update={"model": self._names[path]})
+        stored = {}
+        for key in MODEL_SETTINGS:
+            if path := (given := getattr(options, key)) and model_path(
+                given, self._config.path.parent
+            ):
+                with at(key):
+                    self._names[path] = stored[key] = self._names.get(path) or self._store_model(
+                        path
+                    )
+        return options.model_copy(update=stored)
 
-    def _store_model(self, path: Path) -> str:
+    def _store_model(self, path: Origin) -> str:
         catalog = self._catalog
         name, file = catalog.name_for(path), catalog.read_model(path)
         origin, digest = file.described.origin, file.described.digest

@@ -10,6 +10,7 @@ from tinywatch.model.names import nearest
 from tinywatch.pipeline.store import Record
 
 MAX_FPS = 1000
+MODEL_SETTINGS = ("model", "teacher")
 
 Place = tuple[str | int, ...]
 
@@ -48,6 +49,10 @@ class Options(BaseModel, frozen=True, extra="forbid"):
     fps: Annotated[float, Field(gt=0, le=MAX_FPS)] | None = None
     trim: bool | None = None
     """Whether to delete the detections that all of the stream's groups have handled."""
+    learn: bool | None = None
+    teacher: Text | None = None
+    learn_minutes: Annotated[float, Field(ge=0.25, le=600)] | None = None
+    """The length of a round of training."""
 
     def over(self, defaults: "Options") -> "Options":
         own = {name: getattr(self, name) for name in Options.model_fields}

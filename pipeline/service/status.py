@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import FAILED
+from tinywatch.pipeline.learning.records import Budget, Bulletin, Learning
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.progress import Progress, read_progress
 from tinywatch.pipeline.service.scale import Scale
@@ -35,6 +36,7 @@ class Activity(BaseModel, frozen=True):
     cores: float | None = None
     detectors: float | None = None
     """Its measured cost: the cores that decode it, and the share of a detector that it takes."""
+    learning: Learning | None = None
 
 
 class Activities(BaseModel, frozen=True):
@@ -58,6 +60,9 @@ class StreamInfo(Activity, frozen=True):
     across_classes: bool | None
     fps: float | None
     trim: bool | None
+    learn: bool | None
+    teacher: str | None
+    learn_minutes: float | None
     events: int
     """Detections published so far: the next `seq`."""
     frame: int
@@ -106,6 +111,7 @@ class Status(Facts, frozen=True):
     running: bool
     """Whether a controller leads. On a cluster, streams run on without one."""
     streams: list[StreamInfo]
+    learning_budget: Budget | None = None
 
 
 @redis_errors()
@@ -118,23 +124,34 @@ def read_status(catalog: Catalog, names: Collection[str] | None = None) -> Statu
         wanted = catalog.streams if names is None else {one: catalog.named(one) for one in names}
         progress = read_progress(catalog.store, wanted)
         workers = list({one.worker for one in progress.values()})
-        stored, *texts = redis.mget([keys.STATUS, *map(keys.activities, workers)])
+        stored, posted, *texts = redis.mget(
+            [keys.STATUS, keys.BULLETIN, *map(keys.activities, workers)]
+        )
         report = read_record(Report, stored or b"{}")
+        bulletin = read_record(Bulletin, posted or b"{}")
         reports = [read_record(Activities, text or b"{}") for text in texts]
         of_worker = dict(zip(workers, reports, strict=True))
         streams = []
         for name, one in sorted(progress.items()):
             spec, activities = wanted[name].spec, of_worker[one.worker]
-            options, model, _ = catalog.resolve(spec)
+            options, model, _, teacher = catalog.resolve(spec, name)
             runs = activities.owners.get(name) == one.owner and not one.ended
             cause = report.waiting.get(name, report.others)
             activity = activities.streams[name] if runs else _at_rest(one, cause)
             fields: dict[str, Any] = dict(options) | dict(activity) | {"model": model.label}
-            fields |= {"node": activities.node if runs else None}
+            fields |= {
+                "node": activities.node if runs else None,
+                "teacher": teacher and teacher.label,
+            }
+            if activity.learning:
+                told = zip(("gathered", "note"), bulletin.streams.get(name, ()), strict=False)
+                fields["learning"] = activity.learning.model_copy(update=dict(told))
             seq, frame = one.position
             source = Source.parse(spec.source).shown
             streams.append(StreamInfo(name=name, source=source, events=seq, frame=frame, **fields))
-    return Status(running=bool(stored), streams=streams, **dict(report.facts))
+    return Status(
+        running=bool(stored), streams=streams, learning_budget=bulletin.budget, **dict(report.facts)
+    )
 
 
 def _at_rest(progress: Progress, why_waiting: str) -> Activity:

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.model.reference import HUB, is_published
 from tinywatch.pipeline.service.catalog import Catalog, at
-from tinywatch.pipeline.service.spec import Spec, parse
+from tinywatch.pipeline.service.models import Origin, find
+from tinywatch.pipeline.service.spec import MODEL_SETTINGS, Spec, parse
 from tinywatch.pipeline.sources import Source, check_name, expand, mend_name, name_variants
 
 
@@ -27,8 +29,12 @@ def check_exists(location: str) -> None:
         raise UsageError(f"there is no file {source.shown}, and a camera's URL starts with rtsp://")
 
 
-def model_path(reference: str, folder: Path) -> Path | None:
-    """The file that a stream's `model` means, if it means one."""
+def model_path(reference: str, folder: Path) -> Origin | None:
+    """The file or the published model that a stream's `model` means; None for a name."""
+    if reference.startswith(f"{HUB}."):
+        return f"{HUB}{os.path.abspath(folder / reference.removeprefix(HUB))}"  # noqa: PTH100
+    if is_published(reference):
+        return reference
     path = folder / os.path.expanduser(reference)  # noqa: PTH111
     return path if "/" in reference or os.path.isfile(path) else None  # noqa: PTH113
 
@@ -63,6 +69,17 @@ class Submission:
         old = self._catalog.named(name).spec
         given = self._settle({"source": old.source, **values})
         self._put(name, old.model_copy(update={key: getattr(given, key) for key in values}))
+        spec = self._catalog.named(name).spec
+        if given.model and "model" in values:
+            chosen, used = (
+                find(self._catalog.models, given.model),
+                self._catalog.resolve(spec, name),
+            )
+            if used.teacher and not chosen.slow and used.model not in (chosen, used.teacher):
+                raise UsageError(
+                    f"{name} learns, so {used.model.label} serves it: add --no-learn, or replace"
+                    f" that with `tinywatch models add FILE --name {used.model.name}`"
+                )
         if not values.keys() - {"source"}:
             self._catalog.restart(name)
 
@@ -87,9 +104,11 @@ class Submission:
         spec = parse(Spec, plain)
         with at("source"):
             source = locate(spec.source, self._folder)
-        with at("model"):
-            model = spec.model and self._store_model(spec.model)
-        return spec.model_copy(update={"source": source, "model": model})
+        stored = {}
+        for key in MODEL_SETTINGS:
+            with at(key):
+                stored[key] = (reference := getattr(spec, key)) and self._store_model(reference)
+        return spec.model_copy(update={"source": source, **stored})
 
     def _store_model(self, reference: str) -> str:
         """What the stream keeps in place of a path."""

@@ -1,0 +1,1 @@
+"""Detectors that other libraries define, behind the interface of `engine.py`."""

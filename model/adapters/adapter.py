@@ -1,0 +1,77 @@
+"""What all adapters share: from a library's boxes to the ones that a query asks for."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tinywatch.model.arrays import Picture
+from tinywatch.model.boxes import area
+from tinywatch.model.decoding import MAX_CANDIDATES, MAX_DETECTIONS, Detections, Query
+from tinywatch.model.engine import Engine
+from tinywatch.model.errors import TinywatchError, last_line
+from tinywatch.model.memory import is_out_of_memory
+from tinywatch.model.nms import nms
+from tinywatch.model.saved import Foreign
+
+
+class Raw(NamedTuple):
+    """One picture's boxes, in any order, in fractions that may reach past its edges."""
+
+    boxes_xyxy: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    class_ids: NDArray[np.int64]
+    """Indices into the model's classes; -1 for a number that names no class."""
+
+
+class Adapter(Engine):
+    def __init__(self, model: Foreign) -> None:
+        self._model = model
+
+    def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
+        model = self._model
+        least = np.full(len(model.classes) + 1, np.inf, np.float32)  # the last is for -1
+        wanted = list(query.class_ids or range(len(model.classes)))
+        own = np.array(model.min_scores)[wanted]
+        least[wanted] = own if query.min_score is None else query.min_score
+        iou = model.iou_threshold if query.iou_threshold is None else query.iou_threshold
+        try:
+            found = list(self._run(pictures, float(least.min()), iou))
+        except (RuntimeError, ValueError) as error:
+            if is_out_of_memory(error) or "CUDA" in str(error):  # the device's fault
+                raise
+            raise TinywatchError(f"the model fails on a picture: {last_line(str(error))}") from None
+        return [_select(raw, least, iou, across_classes=query.across_classes) for raw in found]
+
+    @abstractmethod
+    def _run(self, pictures: Sequence[Picture], min_score: float, iou: float) -> Iterator[Raw]:
+        """It may leave out boxes below `min_score`, and those that overlap by more than `iou`."""
+
+
+def _select(
+    raw: Raw, least: NDArray[np.float32], iou: float, *, across_classes: bool
+) -> Detections:
+    sound = (raw.scores >= least[raw.class_ids]) & (area(raw.boxes_xyxy.clip(0, 1)) > 0)
+    rows = np.flatnonzero(sound)
+    rows = rows[np.argsort(-raw.scores[rows], kind="stable")][:MAX_CANDIDATES]
+    if iou < 1:
+        # The libraries suppress before they clip. Shrinking keeps the overlaps, and fits 0..1.
+        shrunk = ((raw.boxes_xyxy[rows] + 1) / 3).clip(0, 1)
+        rows = rows[nms(shrunk, raw.class_ids[rows] * (not across_classes), iou)]
+    best = rows[:MAX_DETECTIONS]
+    boxes = raw.boxes_xyxy[best].clip(0, 1).astype(np.float32)
+    scores = raw.scores[best].astype(np.float32)
+    return Detections(boxes, scores, raw.class_ids[best].astype(np.int64), len(rows) - len(best))
+
+
+def name_classes(labels: dict[int, str]) -> tuple[tuple[str, ...], list[int]]:
+    """A library's classes without its gaps and repeats, and for each of its numbers the index."""
+    names: dict[str, str] = {}
+    for _, name in sorted(labels.items()):
+        if name not in ("N/A", "__background__"):
+            names.setdefault(name.casefold(), name)
+    places = {folded: place for place, folded in enumerate(names)}
+    by_number = [places.get(labels.get(n, "N/A").casefold(), -1) for n in range(max(labels) + 1)]
+    return tuple(names.values()), by_number

@@ -1,0 +1,43 @@
+"""Choosing a trained model's precision and minimum scores on held-out pictures."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tinywatch.model.arrays import Picture
+from tinywatch.model.dataset import Pictures, Sample
+from tinywatch.model.decoding import Detections
+from tinywatch.model.engine import load_engine
+from tinywatch.model.evaluation import choose_min_score
+from tinywatch.model.metrics import SCORING, Measures, ap50, measure
+from tinywatch.model.outcome import Scores
+from tinywatch.model.saved import AnyModel, Model
+
+
+class Selected(NamedTuple):
+    model: AnyModel
+    scores: Scores
+    found: list[Detections]
+    measures: Measures
+
+
+def select(
+    float32: AnyModel, int8: Model | None, pictures: Pictures, held: dict[int, Sample]
+) -> Selected:
+    """`held` is by index into `pictures`."""
+    samples: Sequence[Sample] = list(held.values())
+    truths, count = [sample.truth for sample in samples], len(float32.classes)
+    models = [float32, *filter(None, [int8])]
+    found = [detect_all(model, (pictures[index] for index in held)) for model in models]
+    exact, rounded, *_ = *(ap50(one, truths, count) for one in found), None
+    scores = Scores(exact, rounded)
+    measures = measure(found[scores.int8_holds], truths, [one.size for one in samples], count)
+    min_scores = tuple(map(choose_min_score, measures.outcomes))
+    model = replace(models[scores.int8_holds], min_scores=min_scores)
+    return Selected(model, scores, found[scores.int8_holds], measures)
+
+
+def detect_all(model: AnyModel, pictures: Iterable[Picture]) -> list[Detections]:
+    """On the CPU, and down to low scores."""
+    engine = load_engine(model)
+    return [engine.detect([picture], SCORING)[0] for picture in pictures]

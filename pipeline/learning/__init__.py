@@ -1,0 +1,1 @@
+"""Cameras that learn: gathering frames, rounds of training, audits and their budget."""

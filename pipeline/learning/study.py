@@ -1,0 +1,165 @@
+"""One round of learning, around its training: what to train on, and whether it has passed."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import av
+
+from tinywatch.model.arrays import Picture
+from tinywatch.model.dataset import Sample
+from tinywatch.model.decoding import Detections, Query
+from tinywatch.model.engine import load_engine
+from tinywatch.model.evaluation import Evaluation, evaluation_of
+from tinywatch.model.layout import FAST, Size
+from tinywatch.model.learning.gate import PART_BAR, Verdict, agreement, judge
+from tinywatch.model.learning.lesson import Box, Lesson, boxes_of, decode_jpeg, overlap
+from tinywatch.model.learning.mining import HIT_IOU, mistakes
+from tinywatch.model.learning.scenes import group_scenes, likeness, typical, unpack
+from tinywatch.model.outcome import Loss
+from tinywatch.model.recipe import Recipe, choose_spec
+from tinywatch.model.saved import History, Model
+from tinywatch.model.selection import detect_all, select
+from tinywatch.pipeline.frames import Frame, Orientation, Scaler
+
+MAX_EPOCHS = 200
+FALSE_ALARM_SHARE = 0.15  # of the pictures trained on, at least, once a user has marked some
+MAX_SCENES = 16
+
+
+@dataclass(frozen=True)
+class Round:
+    training: Sequence[Lesson]
+    held: Sequence[Lesson]
+    """Those that the gate judges by."""
+    classes: tuple[str, ...]
+    arch: str = FAST
+    earlier: Model | None = None
+    """The student to go on from."""
+    seconds: float = math.inf
+    epochs: float = MAX_EPOCHS
+    seed: int = 0
+    serving: Model | None = None
+    """The student to be replaced."""
+    held_elsewhere: Sequence[Lesson] = ()
+    """Of other scenes. They only tell whether the student still knows those."""
+
+
+@dataclass(frozen=True)
+class Examined:
+    student: Model
+    verdict: Verdict
+    evaluation: Evaluation
+    """Against the teacher, on the held-out frames."""
+    serving_agreement: float = 0.0
+
+
+def scaled(jpegs: Sequence[bytes], size: Size) -> Iterator[Picture]:
+    """By the scaler that serves, whose pictures differ a little from Pillow's."""
+    scaler = Scaler()
+    for jpeg in jpegs:
+        raw = av.VideoFrame.from_ndarray(decode_jpeg(jpeg), "rgb24")
+        yield scaler.picture(Frame(raw, Orientation(), 0, 0), size)
+
+
+def prepare(round_: Round) -> tuple[Recipe, list[Sample]]:
+    """Frames on which the earlier student is wrong come twice, and marked ones more often."""
+    lessons, classes, earlier = round_.training, round_.classes, round_.earlier
+    once = [lesson.sample(classes, to_train=True) for lesson in lessons]
+    spec = choose_spec(once, classes, round_.arch, earlier=earlier.spec if earlier else None)
+    samples = list(once)
+    for lesson, boxes in zip(lessons, reported(earlier, lessons) if earlier else (), strict=False):
+        missed, false = mistakes(lesson, boxes, classes)
+        samples += [lesson.sample(classes, to_train=True, hard=false)] * bool(missed or false)
+    if marked := [sample for sample, one in zip(once, lessons, strict=True) if _is_false(one)]:
+        samples += marked * math.ceil(FALSE_ALARM_SHARE * len(samples) / len(marked))
+    lengths = {"seconds": round_.seconds, "epochs": round_.epochs, "seed": round_.seed}
+    return Recipe.of(spec, once, **lengths), samples
+
+
+def reported(student: Model, lessons: Sequence[Lesson]) -> Iterator[tuple[Box, ...]]:
+    engine = load_engine(student)
+    for picture in _pictures(lessons, student):
+        yield boxes_of(engine.detect([picture], Query())[0], student.classes)
+
+
+def examine(
+    round_: Round, float32: Model, int8: Model | None, losses: tuple[Loss, ...]
+) -> Examined:
+    held, classes = round_.held, round_.classes
+    samples = [lesson.sample(classes, to_train=False) for lesson in held]
+    chosen = select(float32, int8, [*_pictures(held, float32)], dict(enumerate(samples)))
+    assert isinstance(chosen.model, Model)
+    verdict = judge(round_.training, held, chosen.found, classes)
+    verdict = _with_false_alarms(verdict, chosen.model, round_.training)
+    before = round_.earlier.history.trained_on if round_.earlier else frozenset()
+    history = History(
+        losses,
+        before | {lesson.view.mark for lesson in round_.training},
+        frozenset(lesson.view.mark for lesson in held),
+        _known_scenes(round_, chosen.model),
+    )
+    student = replace(chosen.model, history=history)
+    evaluation = evaluation_of(chosen.measures, samples, classes, student.min_scores)
+    serving = round_.serving
+    comparable = serving and serving.classes == classes
+    return Examined(
+        student, verdict, evaluation, _worst(serving, held) if serving and comparable else 0
+    )
+
+
+def _pictures(lessons: Sequence[Lesson], student: Model) -> Iterator[Picture]:
+    return scaled([lesson.view.jpeg for lesson in lessons], student.input_size)
+
+
+def _is_false(lesson: Lesson) -> bool:
+    return lesson.marked and bool(lesson.false_alarms)
+
+
+def _worst(student: Model, lessons: Sequence[Lesson]) -> float:
+    """The agreement of the worst class that these lessons show."""
+    found: list[Detections] = detect_all(student, _pictures(lessons, student))
+    of_class = partial(agreement, lessons, found, student.classes, part=range(len(lessons)))
+    scores = map(of_class, range(len(student.classes)))
+    return min((score for score in scores if score is not None), default=1.0)
+
+
+def _with_false_alarms(verdict: Verdict, student: Model, lessons: Sequence[Lesson]) -> Verdict:
+    marked = list(filter(_is_false, lessons))
+    names = {
+        box.name
+        for lesson, boxes in zip(marked, reported(student, marked), strict=True)
+        for box in boxes
+        if overlap(box, lesson.false_alarms) >= HIT_IOU
+    }
+    classes = [
+        replace(one, problem=f"it still reports a {one.name} that is marked as false")
+        if one.name in names
+        else one
+        for one in verdict.classes
+    ]
+    return replace(verdict, classes=classes)
+
+
+def _known_scenes(round_: Round, student: Model) -> bytes:
+    """Those that the gate has seen, and those that the serving student knew and this one kept."""
+    lessons = [*round_.training, *round_.held, *round_.held_elsewhere]
+    scenes = defaultdict(list)
+    for lesson, scene in zip(
+        lessons, group_scenes([one.view.thumbnail for one in lessons]), strict=True
+    ):
+        scenes[scene].append(lesson)
+    before = unpack(round_.serving.history.scenes if round_.serving else b"")
+    held, elsewhere = set(round_.held), set(round_.held_elsewhere)
+
+    def is_known(members: list[Lesson]) -> bool:
+        if held.intersection(members):
+            return True
+        was_known = any(likeness(one.view.thumbnail, before).any() for one in members[-3:])
+        checks = [one for one in members if one in elsewhere]
+        return was_known and _worst(student, checks) >= PART_BAR
+
+    known = sorted(filter(is_known, scenes.values()), key=len, reverse=True)[:MAX_SCENES]
+    return b"".join(typical([one.view.thumbnail for one in members]) for members in known)

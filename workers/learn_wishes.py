@@ -1,0 +1,25 @@
+"""What a caller of `learn` asks for."""
+
+import time
+from dataclasses import dataclass, field
+
+SHUTDOWN_S = 6.0
+
+
+@dataclass(frozen=True)
+class Wishes:
+    classes: tuple[str, ...]
+    """Empty for those that the teacher finds often."""
+    arch: str | None
+    seconds: float
+    epochs: float | None
+    seed: int
+    started_s: float = field(default_factory=time.monotonic)
+
+    @property
+    def left_s(self) -> float:
+        return self.started_s + self.seconds - SHUTDOWN_S - time.monotonic()
+
+    @property
+    def share_done(self) -> float:
+        return min(1.0, (time.monotonic() - self.started_s) / self.seconds)
