@@ -8,7 +8,7 @@ unexport VIDEO MODEL
 export DEMO_VIDEO := $(value VIDEO)
 export DEMO_MODEL := $(value MODEL)
 
-.PHONY: demo install test lint bench bench-service bench-cluster bench-training accuracy gpu
+.PHONY: demo install test lint bench bench-service bench-cluster bench-training bench-learning accuracy gpu
 
 demo: install
 	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
@@ -51,6 +51,11 @@ bench-cluster: install
 
 bench-training: install
 	$(BIN)/python -m benchmarks.training "$$TINYWATCH_TEST_DATA/bccd"
+
+bench-learning: install
+	@$(BIN)/python -m tests.programs
+	$(BIN)/python -m benchmarks.learning "$$TINYWATCH_TEST_DATA"
+	$(BIN)/python -m benchmarks.live_learning "$$TINYWATCH_TEST_DATA"
 
 accuracy: install
 	$(BIN)/python -m benchmarks.accuracy "$$TINYWATCH_TEST_DATA"

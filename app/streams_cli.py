@@ -199,7 +199,7 @@ def export_model(
     out: Annotated[
         Path | None, Option(metavar="FILE.onnx", help="Default: MODEL.onnx, in this folder.")
     ] = None,
-    iou: Annotated[float, Option(help="Of two boxes that overlap more, keep the better.")] = 0.5,
+    iou: Iou = None,
     overwrite: Overwrite = False,
     redis: Redis = None,
 ) -> None:

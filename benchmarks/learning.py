@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tests.command import TINYWATCH
+from benchmarks.processes import TINYWATCH, cpu_name
 from tinywatch.model.dataset import Truth, spread
 from tinywatch.model.decoding import Detections
 from tinywatch.model.engine import load_engine
@@ -76,7 +76,9 @@ def measure(teacher, video, name, stop, later, folder):
     taught = as_detections(teachers_answers(teacher, name, video, frames))
     command = [TINYWATCH, "learn", video, "--frames", f"0:{stop}", "--classes", name, "--out", out]
     started_s = time.monotonic()
-    result = subprocess.run([*command, "--json"], stdout=subprocess.PIPE, text=True)
+    result = subprocess.run(
+        [*command, "--export", f"{out}-labels", "--json"], stdout=subprocess.PIPE, text=True
+    )
     minutes = (time.monotonic() - started_s) / 60
     assert result.returncode in (0, 3)
     learned = json.loads(result.stdout)
@@ -105,11 +107,12 @@ def measure(teacher, video, name, stop, later, folder):
 def main(data, *names):
     torch.set_num_threads(1)
     teacher = open_model()
-    with tempfile.TemporaryDirectory() as folder:
-        for scene, settings in SCENES.items():
-            if not names or any(name in scene for name in names):
-                row = measure(teacher, Path(data, f"{scene}.mp4"), *settings, Path(folder))
-                print(scene, json.dumps(row, indent=2), flush=True)
+    folder = Path(tempfile.mkdtemp(prefix="learning-"))
+    print(f"{cpu_name()}. Models, labels and reports are kept in {folder}")
+    for scene, settings in SCENES.items():
+        if not names or any(name in scene for name in names):
+            row = measure(teacher, Path(data, f"{scene}.mp4"), *settings, folder)
+            print(scene, json.dumps(row, indent=2), flush=True)
 
 
 if __name__ == "__main__":

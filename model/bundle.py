@@ -8,7 +8,7 @@ import onnx.compose
 import onnx.parser
 
 from tinywatch.model.boxes import CENTRE_SCALE, MAX_LOG_GROWTH, SIZE_SCALE
-from tinywatch.model.decoding import DEFAULT_IOU, DEFAULT_MIN_SCORE, MAX_DETECTIONS
+from tinywatch.model.decoding import DEFAULT_MIN_SCORE, MAX_DETECTIONS
 from tinywatch.model.saved import Model
 
 # `decoding.py` and `nms.py` in ONNX's own operators, for one picture.
@@ -48,7 +48,7 @@ decoding (float[1, A, C] logits, float[1, A, 4] offsets)
 """
 
 
-def bundled(model: Model, iou_threshold: float = DEFAULT_IOU) -> bytes:
+def bundled(model: Model, iou_threshold: float | None = None) -> bytes:
     """From `pictures`, (1, H, W, 3) uint8 RGB, to what `Engine.detect` gives by default."""
     network = onnx.load_from_string(model.onnx)
     anchors, count = model.spec.anchors_cxcywh(), len(model.spec.classes)
@@ -61,7 +61,7 @@ def bundled(model: Model, iou_threshold: float = DEFAULT_IOU) -> bytes:
         "nothing": 0,
         "whole": 1,
         "min_scores": model.min_scores or [DEFAULT_MIN_SCORE] * count,
-        "iou_threshold": [iou_threshold],
+        "iou_threshold": [model.iou_threshold if iou_threshold is None else iou_threshold],
     }
     integers = {"object_columns": range(1, count + 1), "most": [MAX_DETECTIONS]}
     places = {"first": 0, "second": 1, "third": 2}

@@ -28,7 +28,7 @@ class CpuEngine(AnchorEngine):
     def __init__(self, model: Model) -> None:
         self.description = f"cpu, ONNX Runtime, {model.onnx_precision}"
         self._anchors = model.spec.anchors_cxcywh()
-        self._min_scores = model.min_scores
+        self._min_scores, self.iou_threshold = model.min_scores, model.iou_threshold
         try:
             self._session = open_session(model.onnx)
         except Exception as error:  # ONNX Runtime's errors have no common base

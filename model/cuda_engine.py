@@ -52,7 +52,7 @@ class CudaEngine(AnchorEngine):
         self._network = Folded(restore(model.spec, model.weights))
         self._network.to("cuda", torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._anchors = torch.from_numpy(model.spec.anchors_cxcywh()).cuda()
-        self._min_scores = model.min_scores
+        self._min_scores, self.iou_threshold = model.min_scores, model.iou_threshold
         width, height = model.spec.input_size
         self._shape = height, width, 3
         self._recordings: dict[int, _Recording] = {}

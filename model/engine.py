@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Literal, TypeAlias
 
 from tinywatch.model.arrays import Picture
-from tinywatch.model.decoding import Detections, Query, Sifted, finish
+from tinywatch.model.decoding import DEFAULT_IOU, Detections, Query, Sifted, finish
 from tinywatch.model.saved import AnyModel, Foreign
 
 Device: TypeAlias = Literal["cpu", "cuda"]
@@ -24,7 +25,16 @@ class Engine(ABC):
 class AnchorEngine(Engine):
     """A TinySSD's, whose boxes can be made for several models at once."""
 
+    iou_threshold: float
+
+    def settled(self, query: Query) -> Query:
+        """With the model's own IoU, if the query has none."""
+        if query.iou_threshold is not None or self.iou_threshold == DEFAULT_IOU:
+            return query
+        return replace(query, iou_threshold=self.iou_threshold)
+
     def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
+        query = self.settled(query)
         return [found for batch in self.sift(pictures, query) for found in finish([batch], query)]
 
     @abstractmethod

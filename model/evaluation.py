@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tinywatch.model.boxes import iou
 from tinywatch.model.dataset import Sample
@@ -54,12 +55,19 @@ class Evaluation:
     false_alarms: list[Mistake] = field(repr=False)
 
 
+def f1_scores(outcomes: Outcomes) -> NDArray[np.float64]:
+    """At each of CANDIDATE_SCORES."""
+    kept, boxes = outcomes.scores >= CANDIDATE_SCORES[:, None], len(outcomes.found_with)
+    f1: NDArray[np.float64] = np.divide(
+        2 * (kept & outcomes.hits).sum(axis=1), np.maximum(kept.sum(axis=1) + boxes, 1)
+    )
+    return f1
+
+
 def choose_min_score(outcomes: Outcomes) -> float:
     """The middle of the scores whose F1 is nearly the best, as the very best is mostly chance."""
-    boxes = len(outcomes.found_with)
-    kept = outcomes.scores >= CANDIDATE_SCORES[:, None]
-    f1 = 2 * (kept & outcomes.hits).sum(axis=1) / np.maximum(kept.sum(axis=1) + boxes, 1)
-    if boxes < MIN_BOXES_TO_CHOOSE or not f1.any():
+    f1 = f1_scores(outcomes)
+    if len(outcomes.found_with) < MIN_BOXES_TO_CHOOSE or not f1.any():
         return DEFAULT_MIN_SCORE
     good = CANDIDATE_SCORES[f1 >= f1.max() - NEARLY_BEST]
     return float(good[len(good) // 2])

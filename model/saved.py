@@ -48,7 +48,7 @@ class Model:
     min_scores: tuple[float, ...] = ()
     """For each class, the score from which a box is reported unless the caller says otherwise."""
     history: History = field(default_factory=History)
-    iou_threshold = DEFAULT_IOU
+    iou_threshold: float = DEFAULT_IOU
 
     @property
     def arch(self) -> str:
@@ -95,7 +95,7 @@ class Foreign:
     history: History = field(default_factory=History)
 
     def to_bytes(self) -> bytes:
-        names = "library", "arch", "classes", "iou_threshold", "settings", "input_size"
+        names = "library", "arch", "classes", "settings", "input_size"
         return _pack(self, {name: getattr(self, name) for name in names}, {})
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -122,7 +122,9 @@ def from_bytes(content: bytes) -> AnyModel:
             )
         model = _unpack(manifest, entries)
         scores, unset = model.min_scores, isinstance(model, Model) and not model.min_scores
-        if not (unset or len(scores) == len(model.classes)) or not all(0 <= s <= 1 for s in scores):
+        if not (unset or len(scores) == len(model.classes)) or not all(
+            0 <= s <= 1 for s in (*scores, model.iou_threshold)
+        ):
             raise ValueError
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
         raise UsageError("it is not a tinywatch model, or it is damaged") from None
@@ -132,7 +134,9 @@ def from_bytes(content: bytes) -> AnyModel:
 def _pack(model: AnyModel, manifest: dict[str, Any], entries: dict[str, NDArray[Any]]) -> bytes:
     history = model.history
     shared = {"format_version": FORMAT_VERSION, "min_scores": model.min_scores}
-    text = json.dumps(shared | {"losses": history.losses} | manifest)
+    text = json.dumps(
+        shared | {"losses": history.losses, "iou_threshold": model.iou_threshold} | manifest
+    )
     # safetensors writes an array's memory as it lies, which for channels-last is not in order.
     entries |= {WEIGHTS + name: array.copy(order="C") for name, array in model.weights.items()}
     entries["manifest"] = np.frombuffer(text.encode(), np.uint8)
@@ -151,19 +155,20 @@ def _unpack(manifest: dict[str, Any], entries: dict[str, NDArray[Any]]) -> AnyMo
         entries["scenes"].tobytes() if "scenes" in entries else b"",
     )
     scores = tuple(map(float, manifest["min_scores"]))
+    iou = float(manifest.get("iou_threshold", DEFAULT_IOU))
     weights = {
         name.removeprefix(WEIGHTS): one for name, one in entries.items() if name.startswith(WEIGHTS)
     }
     if "library" not in manifest:
         spec, onnx = ModelSpec.from_json(manifest), entries["onnx"].tobytes()
-        return Model(spec, weights, onnx, manifest["onnx_precision"], scores, history)
+        return Model(spec, weights, onnx, manifest["onnx_precision"], scores, history, iou)
     size = manifest["input_size"]
     return Foreign(
         manifest["library"],
         str(manifest["arch"]),
         tuple(map(str, manifest["classes"])),
         scores,
-        float(manifest["iou_threshold"]),
+        iou,
         dict(manifest["settings"]),
         weights,
         size and Size(*map(int, size)),

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.dataset import Pictures, Sample
 from tinywatch.model.decoding import Detections
 from tinywatch.model.engine import load_engine
-from tinywatch.model.evaluation import choose_min_score
+from tinywatch.model.evaluation import choose_min_score, f1_scores
 from tinywatch.model.metrics import SCORING, Measures, ap50, measure
 from tinywatch.model.outcome import Scores
 from tinywatch.model.saved import AnyModel, Model
+
+IOUS = (0.5, 0.6, 0.65, 0.7)
+NEARLY_AS_GOOD = 0.002
 
 
 class Selected(NamedTuple):
@@ -35,6 +39,18 @@ def select(
     min_scores = tuple(map(choose_min_score, measures.outcomes))
     model = replace(models[scores.int8_holds], min_scores=min_scores)
     return Selected(model, scores, found[scores.int8_holds], measures)
+
+
+def choose_iou(model: Model, pictures: Sequence[Picture], samples: Sequence[Sample]) -> float:
+    """A higher one keeps apart objects that overlap, and may also keep two boxes on one."""
+    truths, sizes = [one.truth for one in samples], [one.size for one in samples]
+    merits = {}
+    for iou in IOUS:
+        found = detect_all(replace(model, iou_threshold=iou), pictures)
+        measures = measure(found, truths, sizes, len(model.classes))
+        f1 = fmean(f1_scores(outcomes).max() for outcomes in measures.outcomes)
+        merits[iou] = (measures.ap50 or 0) + f1
+    return next(iou for iou in IOUS if merits[iou] >= max(merits.values()) - NEARLY_AS_GOOD)
 
 
 def detect_all(model: AnyModel, pictures: Iterable[Picture]) -> list[Detections]:

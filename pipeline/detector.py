@@ -125,6 +125,7 @@ class Detector:
         for (digest, query), places in batches.items():
             engine, pictures = engines.get(digest), [chunk[place].picture for place in places]
             if isinstance(engine, AnchorEngine):
+                query = engine.settled(query)
                 for one in engine.sift(pictures, query):
                     sifted, origins = alike[query, one.logits.shape[1], type(one.logits)]
                     sifted.append(one)

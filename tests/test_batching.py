@@ -13,18 +13,19 @@ from tinywatch.pipeline.detector import Answer
 from tinywatch.pipeline.queues import Queues
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim, Position
-from tinywatch.pipeline.stream import Settings, Shot, Stream
+from tinywatch.pipeline.stream import Settings, Shot, Stream, StreamModel
+
+SETTINGS = Settings(StreamModel("fast", "", (), None), Query())
+SLOW = Settings(StreamModel("slow", "", (), None, slow=True), Query())
 
 
 def shot(frame, queued_s=0.0, side=4):
     picture = np.empty((side, side, 3), np.uint8)
-    return Shot(frame, 0, Size(side, side), None, None, picture, queued_s=queued_s)
+    return Shot(frame, 0, Size(side, side), None, SETTINGS, picture, queued_s=queued_s)
 
 
 def stream(live, count=0, queued_s=0.0, side=4):
-    made = Stream(
-        Source.parse("a.mp4"), Settings(None, Query()), Claim("a", "owner", Position()), live=live
-    )
+    made = Stream(Source.parse("a.mp4"), SETTINGS, Claim("a", "owner", Position()), live=live)
     made.waiting.extend(shot(frame, queued_s, side) for frame in range(count))
     return made
 
@@ -113,3 +114,15 @@ def test_a_file_waits_and_is_published_in_order_when_answers_overtake():
         [*range(8)],
         0,
     )
+
+
+def test_slow_and_fast_models_never_share_a_chunk_even_in_one_stream():
+    queues, changing, fast = Queues(), stream(True), stream(True)
+    for camera in changing, fast:
+        queues.add(camera)
+    late = shot(0)
+    late.settings = SLOW
+    for camera, one in (changing, late), (changing, shot(1)), (fast, shot(2)):
+        queues.put(camera, one)
+    chunks = queues.take_chunk(), queues.take_chunk(slow=True), queues.take_chunk()
+    assert [[one.frame for _, one in chunk] for chunk in chunks] == [[2], [0], [1]]

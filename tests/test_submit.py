@@ -15,10 +15,11 @@ from tests.media import numbered, write_video
 from tests.servers import publish
 from tinywatch.model.errors import UsageError
 from tinywatch.model.saved import Model
-from tinywatch.pipeline import Client
+from tinywatch.pipeline import Client, keys
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.config import Config
 from tinywatch.pipeline.service.merge import apply
+from tinywatch.pipeline.service.models import ModelFile
 from tinywatch.pipeline.service.sheet import read_sheet
 from tinywatch.pipeline.store import Store
 
@@ -301,3 +302,42 @@ def test_a_wrong_sheet_names_the_cause(tmp_path, text, message):
     with pytest.raises(UsageError, match=message) as refusal:
         read_sheet(tmp_path / "s.csv")
     assert "s3cret" not in str(refusal.value)
+
+
+def test_a_learning_stream_follows_its_students_and_a_rollback(redis_url, toy_file, exact):
+    catalog = Catalog(Store(redis_url))
+
+    def promote(number):
+        file = ModelFile.of(replace(exact, min_scores=(number / 100,) * 2), "learned")
+        catalog.change(lambda: catalog.promote("toy", file))
+        return file.described.digest
+
+    with Client(redis_url) as client:
+        client.add_stream("toy", "rtsp://camera.example/", teacher=toy_file, learn=True)
+        assert client.stream("toy").model == client.stream("toy").teacher == "toy@1"
+        digests = [promote(1), promote(2)]
+        assert client.stream("toy").model == "toy-2@2"  # its own name is the teacher's
+        client.add_stream("pinned", "rtsp://camera.example/", model="toy-2@1")
+        digests += map(promote, range(3, 14))
+        assert [one.revision for one in client.models()[1:]] == [1, *range(4, 14)]
+        assert not catalog.store.redis.exists(keys.model(digests[1]))
+        restored = [client.rollback(name) for name in ("toy-2", "toy-2", "toy-2@4")]
+        assert [digests.index(one.digest) + 1 for one in restored] == [12, 11, 4]
+        assert client.stream("toy").model == "toy-2@16"
+        for call, cause in [
+            (lambda: client.rollback("toy"), "no earlier revision"),
+            (lambda: client.update_stream("toy", model="toy-2@1"), "add --no-learn"),
+            (lambda: client.mark_false("pinned", 0), "does not learn"),
+            (lambda: client.mark_false("toy", 7), "no event 7"),
+            (lambda: client.add_stream("file", "/a.mp4", learn=True), "detect --learn"),
+        ]:
+            with pytest.raises(UsageError, match=cause):
+                call()
+
+
+def test_a_stream_without_a_model_gets_the_general_detector(redis_url):
+    with Client(redis_url) as client:
+        client.add_stream("gate", "rtsp://camera.example/", classes="person")
+        client.add_stream("yard", "rtsp://camera.example/", learn=True)
+        assert {one.model for one in client.streams()} == {"detr-resnet-50@1"}
+        assert [one.origin for one in client.models()] == ["hf:facebook/detr-resnet-50"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tinywatch.model.anchor_study import Coverage, coverage, draw_anchors
 from tinywatch.model.bundle import bundled
-from tinywatch.model.decoding import DEFAULT_IOU, Query
+from tinywatch.model.decoding import Query
 from tinywatch.model.errors import UsageError
 from tinywatch.model.layout import FAST, Size
 from tinywatch.model.recipe import choose_spec
@@ -67,7 +67,7 @@ def export(
     model: PathLike | AnyModel,
     out: PathLike,
     *,
-    iou: float = DEFAULT_IOU,
+    iou: float | None = None,
     overwrite: bool = False,
 ) -> None:
     """Writes one ONNX file, with decoding, the model's minimum scores and NMS inside."""

@@ -16,6 +16,7 @@ from tinywatch.model.selection import detect_all
 from tinywatch.pipeline.learning.library import Library
 from tinywatch.pipeline.learning.study import MAX_EPOCHS, Examined, Round, scaled
 from tinywatch.pipeline.learning.syllabus import (
+    RISE,
     Split,
     evenly,
     in_turns,
@@ -38,7 +39,7 @@ ROUND = 0.16
 MINING = 0.08
 LAST_ROUND = 2.2 * ROUND + MINING  # with less left, there is no time for two
 LEAST_ROUND_S = 45.0  # starting and exporting take a third of that
-JUDGING_S = 6.0
+JUDGING_S = 10.0
 FIRST_LESSONS = 300
 MINED_LESSONS = 150
 HELD_LESSONS = 48
@@ -74,7 +75,7 @@ class Course:
         self._tell = tell
         self._split = Split({})
         self._mined: list[View] = []
-        self.classes = wishes.classes
+        self.classes = self.chosen_classes = wishes.classes
         self.attempts: list[Attempt] = []
 
     def lessons(self) -> tuple[list[Lesson], list[Lesson]]:
@@ -85,7 +86,7 @@ class Course:
         return training, held
 
     def run(self) -> Attempt | None:
-        """The last student if it has passed, else one that still does, else the best."""
+        """The best student, if there was anything to train on."""
         wishes, arch = self._wishes, self._wishes.arch or FAST
         self._gather(FIRST_LABELLING, FIRST_LESSONS)
         while self._find_examples():
@@ -204,12 +205,16 @@ class Course:
         self._mined = most_doubtful(views, unseen)
 
     def _best(self) -> Attempt:
-        last = self.attempts[-1]
-        if last.examined.verdict.passed or len(self.attempts) == 1:
+        *earlier, last = self.attempts
+        if not earlier:
             return last
         # The earlier one was judged on fewer frames, so it is judged again.
-        other = max(self.attempts[:-1], key=lambda one: one.examined.verdict.agreement)
+        other = max(earlier, key=lambda one: one.examined.verdict.agreement)
         round_ = replace(other.round, held=last.round.held)
         again = Attempt(other.number, round_, other.fitted, examine_fitted(round_, other.fitted))
-        verdicts = {one: one.examined.verdict for one in (last, again)}
-        return max(verdicts, key=lambda one: (verdicts[one].passed, verdicts[one].agreement))
+
+        def merit(attempt: Attempt) -> tuple[bool, float]:
+            verdict = attempt.examined.verdict  # of two that are as good, the later has seen more
+            return verdict.passed, verdict.agreement + RISE * (attempt is last)
+
+        return max(last, again, key=merit)

@@ -57,7 +57,7 @@ def conclude(
     others = count_examples(training)
     for name in classes:
         del others[name.casefold()]
-    if others:
+    if others and not course.chosen_classes:
         listed = (f"{name} ({count})" for name, count in others.most_common())
         notes = [
             *notes,

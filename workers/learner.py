@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
@@ -34,11 +34,13 @@ def start_learner(
         outcome: Future[Examined] = Future()
 
         def hand_over(done: Future[Examined]) -> None:
-            if error := done.exception():
-                outcome.set_exception(explain(error))
-            else:
-                outcome.set_result(done.result())
+            with suppress(InvalidStateError):  # it was cancelled
+                if error := done.exception():
+                    outcome.set_exception(explain(error))
+                else:
+                    outcome.set_result(done.result())
 
+        outcome.add_done_callback(lambda _: outcome.cancelled() and ray.cancel(call, force=True))
         call.future().add_done_callback(hand_over)
         return outcome
 

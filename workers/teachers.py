@@ -7,7 +7,7 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayActorError
 
-from tinywatch.model.engine import Device, load_engine
+from tinywatch.model.engine import Device, Engine, load_engine
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.learning.lesson import Box, Lesson, View, boxes_of, decode_jpeg, teaching_query
 from tinywatch.model.saved import AnyModel
@@ -21,33 +21,41 @@ POLL_S = 0.2
 
 
 class Teacher:
-    def __init__(self, shared: list[Any], device: Device) -> None:
-        """The model's reference comes in a list, as Ray complains of a bare one."""
-        self._model: AnyModel = ray.get(shared[0])
-        self._engine = load_engine(self._model, device)
+    """The model comes with each call: Ray cannot restart an actor that was made with one."""
 
-    def describe(self) -> str:
-        return self._engine.description
+    def __init__(self, device: Device) -> None:
+        self._device: Device = device
+        self._loaded: tuple[AnyModel, Engine] | None = None
 
-    def label(self, jpeg: bytes) -> tuple[Box, ...]:
-        model = self._model
+    def describe(self, shared: list[Any]) -> str:
+        return self._load(shared)[1].description
+
+    def label(self, shared: list[Any], jpeg: bytes) -> tuple[Box, ...]:
+        model, engine = self._load(shared)
         picture = next(scaled([jpeg], model.input_size)) if model.input_size else decode_jpeg(jpeg)
-        (found,) = self._engine.detect([picture], teaching_query(model.min_scores))
+        (found,) = engine.detect([picture], teaching_query(model.min_scores))
         return boxes_of(found, model.classes, model.min_scores)
+
+    def _load(self, shared: list[Any]) -> tuple[AnyModel, Engine]:
+        if not self._loaded:
+            model: AnyModel = ray.get(shared[0])
+            self._loaded = model, load_engine(model, self._device)
+        return self._loaded
 
 
 class Teachers:
-    def __init__(self, actors: list[Any]) -> None:
+    def __init__(self, actors: list[Any], model: AnyModel) -> None:
+        self._shared = [ray.put(model)]
         self._idle = actors.copy()
         self._asked: dict[Any, tuple[Any, View]] = {}
-        self._first = actors[0]
+        self._loading = [actor.describe.remote(self._shared) for actor in actors]
         self.count = len(actors)
         self.lessons: dict[View, Lesson] = {}
 
     def describe(self, timeout_s: float = SLOW.first_answer_s) -> str:
         """Waits for the first to be ready."""
         try:
-            return f"{self.count} × {ray.get(self._first.describe.remote(), timeout=timeout_s)}"
+            return f"{self.count} × {ray.get(self._loading[0], timeout=timeout_s)}"
         except GetTimeoutError:
             raise TinywatchError("the Ray cluster has no room for the teacher") from None
 
@@ -61,7 +69,7 @@ class Teachers:
                 if not (view := next((one for one in views if not self.has_seen(one)), None)):
                     break
                 actor = self._idle.pop()
-                self._asked[actor.label.remote(view.jpeg)] = actor, view
+                self._asked[actor.label.remote(self._shared, view.jpeg)] = actor, view
             if not self._asked:
                 return
             self._collect()
@@ -91,9 +99,9 @@ def start_teachers(model: AnyModel, device: str, free: Room) -> Iterator[Teacher
         max_restarts=3,
         max_task_retries=3,
     )
-    count, shared = min(MAX_TEACHERS, free.gpus if on_gpu else slow_detectors(free)), ray.put(model)
+    count = min(MAX_TEACHERS, free.gpus if on_gpu else slow_detectors(free))
     with ExitStack() as stack:
-        actors = [teacher.remote([shared], "cuda" if on_gpu else "cpu") for _ in range(count)]
+        actors = [teacher.remote("cuda" if on_gpu else "cpu") for _ in range(count)]
         for actor in actors:
             stack.callback(ray.kill, actor)
-        yield Teachers(actors)
+        yield Teachers(actors, model)

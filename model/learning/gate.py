@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tinywatch.model.decoding import Detections
+from tinywatch.model.learning.grouping import scenes_of
 from tinywatch.model.learning.lesson import Box, Lesson, overlap
-from tinywatch.model.learning.scenes import group_scenes
 from tinywatch.model.metrics import ap50
 
 BAR = 0.88
@@ -153,8 +153,6 @@ def _parts(held: Sequence[Lesson]) -> Iterator[tuple[str, list[int]]]:
     for half, name in enumerate(("first", "second")):
         places = [n for n, is_late in enumerate(late) if is_late == half]
         yield f" in the {name} half of the held-out time", places
-    scenes = defaultdict(list)
-    for place, scene in enumerate(group_scenes([one.view.thumbnail for one in held])):
-        scenes[scene].append(place)
-    for places in scenes.values() if len(scenes) > 1 else ():
-        yield f" in one scene of {held[places[0]].view.source}", places
+    scenes, place_of = scenes_of(held), {lesson: place for place, lesson in enumerate(held)}
+    for scene in scenes if len(scenes) > 1 else ():
+        yield f" in one scene of {scene[0].view.source}", [place_of[lesson] for lesson in scene]

@@ -1,7 +1,6 @@
 """What thumbnails tell without any model: which frames differ, and which show another scene."""
 
 from collections.abc import Iterator, Sequence
-from itertools import compress, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +16,11 @@ MIN_COLOUR = 3.0
 LOST_COLOUR = 0.3
 EDGE = 6.0
 MIN_EDGES = 0.04  # of the cells. With fewer, there is nothing to recognise a place by
-KEPT_EDGES = 0.45
+KEPT_EDGES = 0.38
+TOUCHED = 10.0
+FEW_TOUCHED = 0.25  # then the edges that are gone were those of objects
 CHANGED = 40.0
 MAX_CHANGED = 0.6
-THUMBNAILS_A_SCENE = 8
 
 Thumbnails = NDArray[np.uint8]
 """(N, height, width, 3)."""
@@ -39,12 +39,15 @@ def likeness(thumbnail: Picture, known: Thumbnails) -> NDArray[np.bool_]:
 
     What passes through a scene adds edges, and hides only some of those that were there.
     """
+    if not len(known):
+        return np.zeros(0, np.bool_)
     new, old = thumbnail[None].astype(np.float32), known.astype(np.float32)
     gain = (_level(new) + BLACK) / (_level(old) + BLACK)
     scaled = np.divide(new, gain[:, None, None, None], dtype=np.float32)
     colours = _colour(scaled), _colour(old)
     most, least = np.maximum(*colours), np.minimum(*colours)
-    changed = (abs(scaled - old).max(axis=3) > CHANGED).mean(axis=(1, 2))
+    difference = abs(scaled - old).max(axis=3)
+    touched, changed = ((difference > limit).mean(axis=(1, 2)) for limit in (TOUCHED, CHANGED))
     edges, old_edges = _edges(scaled), _edges(old)
     strong = abs(old_edges) > EDGE
     kept = (strong & (abs(edges - old_edges) < abs(old_edges) / 2)).mean(axis=1)
@@ -53,33 +56,9 @@ def likeness(thumbnail: Picture, known: Thumbnails) -> NDArray[np.bool_]:
         (np.maximum(gain, 1 / gain) < MAX_GAIN)
         & ((most < MIN_COLOUR) | (least > LOST_COLOUR * most))
         & (changed < MAX_CHANGED)
-        & ((share < MIN_EDGES) | (kept >= KEPT_EDGES * share))
+        & ((share < MIN_EDGES) | (kept >= KEPT_EDGES * share) | (touched < FEW_TOUCHED))
     )
     return alike
-
-
-def group_scenes(thumbnails: Sequence[Picture]) -> list[int]:
-    """A number for each one's scene, from 0 in the order in which they first show.
-
-    Each is held against a few early ones of each scene, so that dusk does not join day to night.
-    """
-    founders: list[Picture] = []
-    of_founder: list[int] = []
-    scenes = []
-    for thumbnail in thumbnails:
-        alike = compress(of_founder, likeness(thumbnail, np.stack(founders)) if founders else ())
-        scene = next(alike, max(of_founder, default=-1) + 1)
-        if of_founder.count(scene) < THUMBNAILS_A_SCENE:
-            founders.append(thumbnail)
-            of_founder.append(scene)
-        scenes.append(scene)
-    return scenes
-
-
-def typical(thumbnails: Sequence[Picture]) -> bytes:
-    """A few that stand for a scene."""
-    order = islice(by_variety(thumbnails), THUMBNAILS_A_SCENE)
-    return b"".join(thumbnails[index].tobytes() for index in order)
 
 
 def by_variety(thumbnails: Sequence[Picture], taken: Sequence[Picture] = ()) -> Iterator[int]:

@@ -82,7 +82,10 @@ class Attention(Generic[Frame]):
     def phase(self) -> Phase:
         if not self.has_student:
             return "gathering"
-        return "relearning" if self.trouble else "improving" if self.improving else "auditing"
+        if self.trouble:
+            return "relearning"
+        has_passed = self._known is not None and len(self._known) > 0
+        return "auditing" if has_passed and not self.improving else "improving"
 
     @property
     def agreement(self) -> float | None:

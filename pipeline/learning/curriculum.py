@@ -1,13 +1,12 @@
 """The policy of a service stream's rounds: when one is due, on which frames, and what follows."""
 
-from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from tinywatch.model.layout import FAST, MOBILENET
 from tinywatch.model.learning.gate import Verdict
+from tinywatch.model.learning.grouping import scenes_of
 from tinywatch.model.learning.lesson import Lesson
-from tinywatch.model.learning.scenes import group_scenes
 from tinywatch.pipeline.learning.records import Phase
 from tinywatch.pipeline.learning.shelf import Standing
 from tinywatch.pipeline.learning.syllabus import (
@@ -21,7 +20,7 @@ from tinywatch.pipeline.learning.syllabus import (
 LEAST_NEW = 24
 NEW_SHARE = 0.25
 ENOUGH_NEW = 100
-RECENT = 7
+SETTLING_S = 10.0  # until a stream has told how its new student does
 FREE_TRIES = 3
 FIRST_PAUSE_S = 300.0
 LONGEST_PAUSE_S = 6 * 3600.0
@@ -48,20 +47,17 @@ def is_due(
 
 
 def divide(lessons: Sequence[Lesson], trained_on: Collection[int]) -> Parts:
-    """Holds out the latest of each scene. `lessons` are in order of time."""
-    taught = [lesson for lesson in lessons if not lesson.marked]
-    numbers, scenes = group_scenes([one.view.thumbnail for one in taught]), defaultdict(list)
-    for lesson, number in zip(taught, numbers, strict=True):
-        scenes[number].append(lesson)
+    """Holds out the latest of each scene."""
+    scenes = scenes_of([lesson for lesson in lessons if not lesson.marked])
+    current = max(scenes, key=lambda own: own[-1].view.at_s, default=None)
     parts = Parts([lesson for lesson in lessons if lesson.marked], [], [])
-    for current, _ in Counter(numbers[: -RECENT - 1 : -1]).most_common(1):
-        for number, own in scenes.items():
-            edge_s = own[int(len(own) * (1 - HELD_SHARE))].view.at_s
-            for lesson in own:
-                if lesson.view.at_s < edge_s - GAP_S or lesson.view.mark in trained_on:
-                    parts.training.append(lesson)
-                elif lesson.view.at_s >= edge_s:
-                    (parts.held if number == current else parts.held_elsewhere).append(lesson)
+    for own in scenes:
+        edge_s = own[int(len(own) * (1 - HELD_SHARE))].view.at_s
+        for lesson in own:
+            if lesson.view.at_s < edge_s - GAP_S or lesson.view.mark in trained_on:
+                parts.training.append(lesson)
+            elif lesson.view.at_s >= edge_s:
+                (parts.held if own is current else parts.held_elsewhere).append(lesson)
     return parts
 
 
@@ -84,7 +80,7 @@ def after_round(
     takes_over = phase != "improving" or gain >= 0 or standing.tried_marks != standing.learned_marks
     return takes_over, {
         "failures": 0,
-        "next_try_s": 0.0,
+        "next_try_s": now_s + SETTLING_S,
         "learned_marks": standing.tried_marks,
         "improving": gain >= RISE and verdict.agreement < NOTHING_TO_GAIN,
         "note": f"passed the gate with {verdict.agreement:.2f}" if takes_over else standing.note,

@@ -68,10 +68,10 @@ class Principal:
         progress = read_progress(self._store, self._catalog.streams_with_lessons())
         try:
             self._open_shelves(progress)
+            self._finish_rounds()
             if not self._shelves:
                 return
             self._shelve(progress)
-            self._finish_rounds()
             self._trouble = None
         except (OSError, TinywatchError) as error:
             if isinstance(error, StoreError):
@@ -120,13 +120,19 @@ class Principal:
     def _start_rounds(
         self, phases: dict[str, tuple[str, Phase]], total: float, progress: dict[str, Progress]
     ) -> None:
+        """A round that only improves a student gives way to one for a degraded stream."""
+        for name in self._can_wait():
+            if name in phases and phases[name][1] == "relearning":
+                self._cancel(name)
+
         def rank(name: str) -> tuple[int, float]:
             return NEEDIEST.index(phases[name][1]), self._shelves[name].standing.studied_s
 
         for name in sorted(phases.keys() - self._running.keys(), key=rank):
-            if len(self._running) >= budget.most_rounds(total) or not total:
-                return
             shelf, phase = self._shelves[name], phases[name][1]
+            full = len(self._running) >= budget.most_rounds(total)
+            if not total or (full and not (phase == "relearning" and self._can_wait())):
+                return
             marks = self._marks_of(name, progress[name].marks)
             times_s = [lesson.view.at_s for lesson in shelf.sizes]
             if curriculum.is_due(time.time(), shelf.standing, phase, times_s, marks):
@@ -134,6 +140,18 @@ class Principal:
                     self._start(name, shelf, phase, marks, budget.round_share(total))
                 except (OSError, TinywatchError) as error:
                     self._lacking[name] = None, f"cannot train: {error}"
+            if full and name in self._running:
+                self._cancel(self._can_wait()[0])
+
+    def _can_wait(self) -> list[str]:
+        return [
+            name
+            for name, (shelf, phase, *_) in self._running.items()
+            if phase == "improving" and shelf.standing.tried_marks == shelf.standing.learned_marks
+        ]
+
+    def _cancel(self, name: str) -> None:
+        self._running.pop(name).outcome.cancel()
 
     def _marks_of(self, name: str, count: str) -> str:
         if self._marks.get(name, ("", ""))[0] != count:
@@ -178,9 +196,11 @@ class Principal:
 
     def _finish_rounds(self) -> None:
         for name, (shelf, phase, _, outcome) in list(self._running.items()):
-            if not outcome.done():
+            if self._shelves.get(name) is not shelf:
+                outcome.cancel()
+            elif not outcome.done():
                 continue
-            if self._shelves.get(name) is shelf:
+            else:
                 try:
                     self._conclude(name, shelf, phase, outcome.result())
                 except TinywatchError as error:
@@ -216,9 +236,9 @@ class Principal:
         )
 
     def _wants_more(self, name: str) -> bool:
-        standing, catalog = self._shelves[name].standing, self._catalog
+        standing = self._shelves[name].standing
         unlearned = standing.learned_marks != self._marks.get(name, ("", ""))[1]
-        return standing.improving or unlearned or name not in catalog.students
+        return standing.improving or unlearned
 
     def _note(self, name: str) -> str | None:
         if name in self._running:

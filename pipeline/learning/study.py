@@ -1,7 +1,6 @@
 """One round of learning, around its training: what to train on, and whether it has passed."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,13 +14,14 @@ from tinywatch.model.engine import load_engine
 from tinywatch.model.evaluation import Evaluation, evaluation_of
 from tinywatch.model.layout import FAST, Size
 from tinywatch.model.learning.gate import PART_BAR, Verdict, agreement, judge
+from tinywatch.model.learning.grouping import scenes_of, typical
 from tinywatch.model.learning.lesson import Box, Lesson, boxes_of, decode_jpeg, overlap
 from tinywatch.model.learning.mining import HIT_IOU, mistakes
-from tinywatch.model.learning.scenes import group_scenes, likeness, typical, unpack
+from tinywatch.model.learning.scenes import likeness, unpack
 from tinywatch.model.outcome import Loss
 from tinywatch.model.recipe import Recipe, choose_spec
 from tinywatch.model.saved import History, Model
-from tinywatch.model.selection import detect_all, select
+from tinywatch.model.selection import choose_iou, detect_all, select
 from tinywatch.pipeline.frames import Frame, Orientation, Scaler
 
 MAX_EPOCHS = 200
@@ -90,7 +90,10 @@ def examine(
 ) -> Examined:
     held, classes = round_.held, round_.classes
     samples = [lesson.sample(classes, to_train=False) for lesson in held]
-    chosen = select(float32, int8, [*_pictures(held, float32)], dict(enumerate(samples)))
+    pictures = [*_pictures(held, float32)]
+    iou = choose_iou(int8 or float32, pictures, samples)
+    float32, int8 = replace(float32, iou_threshold=iou), int8 and replace(int8, iou_threshold=iou)
+    chosen = select(float32, int8, pictures, dict(enumerate(samples)))
     assert isinstance(chosen.model, Model)
     verdict = judge(round_.training, held, chosen.found, classes)
     verdict = _with_false_alarms(verdict, chosen.model, round_.training)
@@ -104,7 +107,7 @@ def examine(
     student = replace(chosen.model, history=history)
     evaluation = evaluation_of(chosen.measures, samples, classes, student.min_scores)
     serving = round_.serving
-    comparable = serving and serving.classes == classes
+    comparable = serving and serving.classes == classes and serving.history.scenes
     return Examined(
         student, verdict, evaluation, _worst(serving, held) if serving and comparable else 0
     )
@@ -145,12 +148,7 @@ def _with_false_alarms(verdict: Verdict, student: Model, lessons: Sequence[Lesso
 
 def _known_scenes(round_: Round, student: Model) -> bytes:
     """Those that the gate has seen, and those that the serving student knew and this one kept."""
-    lessons = [*round_.training, *round_.held, *round_.held_elsewhere]
-    scenes = defaultdict(list)
-    for lesson, scene in zip(
-        lessons, group_scenes([one.view.thumbnail for one in lessons]), strict=True
-    ):
-        scenes[scene].append(lesson)
+    scenes = scenes_of([*round_.training, *round_.held, *round_.held_elsewhere])
     before = unpack(round_.serving.history.scenes if round_.serving else b"")
     held, elsewhere = set(round_.held), set(round_.held_elsewhere)
 
@@ -161,5 +159,5 @@ def _known_scenes(round_: Round, student: Model) -> bytes:
         checks = [one for one in members if one in elsewhere]
         return was_known and _worst(student, checks) >= PART_BAR
 
-    known = sorted(filter(is_known, scenes.values()), key=len, reverse=True)[:MAX_SCENES]
-    return b"".join(typical([one.view.thumbnail for one in members]) for members in known)
+    known = sorted(filter(is_known, scenes), key=len, reverse=True)[:MAX_SCENES]
+    return b"".join(map(typical, known))

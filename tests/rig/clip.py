@@ -74,27 +74,42 @@ class Player:
         self.sent = 0
         self.worst_delay_s = 0.0
         self._stop = stop
+        self._next = None
+
+    def change(self, clip):
+        """Shows another clip of the same kind from its next keyframe on, and returns when."""
+        self._next = self._read(clip)
+        return self.keyframe_after(time.time())
 
     def packets(self):
         clip = self.clip
-        with clip.open() as container:
-            stream = container.streams.video[0]
-            # With the parameter sets, a reader can follow a change of clip at any keyframe.
-            header = stream.codec_context.extradata or b""
-            stored = [packet for packet in container.demux() if packet.size]
-            ticks = [round(packet.pts * packet.time_base * clip.fps) for packet in stored]
-        payloads = [header * packet.is_keyframe + bytes(packet) for packet in stored]
+        stored = self._read(clip)
         for number in count():
             due_s = self.started_s + number / clip.fps
             if self._stop.wait(due_s - time.time()):
                 return
-            place = number % clip.frames
-            packet = av.Packet(payloads[place])
-            packet.time_base, packet.is_keyframe = Fraction(1, clip.fps), stored[place].is_keyframe
-            packet.dts, packet.pts = number, number - place + ticks[place]
+            if self._next and not number % clip.gop:
+                stored, self._next = self._next, None
+            place = number % len(stored)
+            payload, is_keyframe, tick = stored[place]
+            packet = av.Packet(payload)
+            packet.time_base, packet.is_keyframe = Fraction(1, clip.fps), is_keyframe
+            packet.dts, packet.pts = number, number - place + tick
             yield packet
             self.sent += 1
             self.worst_delay_s = max(self.worst_delay_s, time.time() - due_s)
+
+    @staticmethod
+    def _read(clip):
+        with clip.open() as container:
+            # With the parameter sets, a reader can follow a change of clip at any keyframe.
+            header = container.streams.video[0].codec_context.extradata or b""
+            return [
+                (header * one.is_keyframe + bytes(one), one.is_keyframe, tick)
+                for one in container.demux()
+                if one.size
+                for tick in [round(one.pts * one.time_base * clip.fps)]
+            ]
 
     def check_rate(self):
         """A rig that falls behind would pass for a slow camera, or flatter the pipeline."""
