@@ -8,7 +8,7 @@ unexport VIDEO MODEL
 export DEMO_VIDEO := $(value VIDEO)
 export DEMO_MODEL := $(value MODEL)
 
-.PHONY: demo install test lint bench bench-service bench-cluster bench-training bench-learning accuracy gpu
+.PHONY: demo install test test-long lint bench bench-service bench-cluster bench-training bench-learning accuracy gpu
 
 demo: install
 	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
@@ -22,7 +22,11 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 test: install
 	$(BIN)/python -m tests.programs
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m "not long"
+
+test-long: install
+	$(BIN)/python -m tests.programs
+	$(BIN)/python -m pytest -m long
 
 # mypy, import-linter and editors cannot follow the mapping of folders in pyproject.toml.
 build/links/tinywatch:

@@ -35,15 +35,15 @@ def learn_and_tell(sources: Sequence[str], **options: Any) -> Learned:
 
 def learn_first(sources: Sequence[str], out: Path | None, resume: bool, **options: Any) -> str:
     """Returns the student's file, which lies beside `out` or here. Exits if it has not passed."""
-    if out and resume and out.exists():
-        if not (path := Path(f"{out}.model")).exists():
-            raise UsageError(f"{out} was not made with --learn: there is no {path}")
-        return str(path)
-    if out and out.exists() and out.stat().st_size:
-        raise UsageError(f"{out} exists: add --resume to continue it, or remove it")
     free = (Path(f"{name}.model") for name in name_variants(default_name(sources).stem))
     path = Path(f"{out}.model") if out else next(one for one in free if not one.exists())
-    learned = learn_and_tell(sources, out=path, overwrite=True, **options)
+    if resume and path.exists():
+        return str(path)
+    if out and out.exists() and out.stat().st_size and resume:
+        raise UsageError(f"{out} was not made with --learn: there is no {path}")
+    for earlier in (one for one in (out, path) if one and one.exists() and one.stat().st_size):
+        raise UsageError(f"{earlier} exists: add --resume to go on with it, or remove it")
+    learned = learn_and_tell(sources, out=path, **options)
     for line in _lines(learned):
         say(printable(line))
     if not learned.passed:

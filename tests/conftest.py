@@ -13,10 +13,13 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# Two lanes run side by side: the tests that use the demo or only compute, at a low priority, and
-# the rest, cameras first. Those that both compute and keep deadlines run alone, at the end.
+# Two lanes run side by side: the tests that use the demo, at a low priority, and
+# the rest, cameras first. Those that both compute and keep deadlines run at the end, beside only
+# those that can make do with idle time.
 FIRST = re.compile(r"test_(feed|service)\.py")
-NO_DEADLINES = re.compile(r"test_(training|video)\.py")
+IN_IDLE_TIME = re.compile(
+    r"/test_(adapters|decoding|geometry|learning|mot|reconcile|sets|targets|training|video)\.py"
+)
 ALONE = re.compile(r"test_cluster\.py|test_a_restart_of_redis")
 
 
@@ -29,12 +32,20 @@ def turn():
 
 
 def is_patient(item):
-    return "street" in item.fixturenames or bool(NO_DEADLINES.search(item.nodeid))
+    return "street" in item.fixturenames
+
+
+def is_last(item):
+    return bool(ALONE.search(item.nodeid)) or is_idle(item)
+
+
+def is_idle(item):
+    return not is_patient(item) and bool(IN_IDLE_TIME.search(item.nodeid))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: (bool(ALONE.search(item.nodeid)), not FIRST.search(item.nodeid)))
+    items.sort(key=lambda item: (is_last(item), not FIRST.search(item.nodeid)))
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
         lane = "demo" if is_patient(item) or ALONE.search(item.nodeid) else "other"
         item.add_marker(pytest.mark.xdist_group(lane))
@@ -44,7 +55,9 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_protocol(item):
     if item.nodeid.endswith("@demo"):
         os.nice(max(0, 10 - os.nice(0)))
-    with nullcontext() if is_patient(item) else turn():
+    if item.nodeid.endswith("@other") and is_idle(item):
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    with nullcontext() if is_patient(item) or is_idle(item) else turn():
         return (yield)
 
 

@@ -201,6 +201,7 @@ def test_the_sidecars_command_has_rays_autoscaler_bring_nodes_and_take_them_back
             assert [one.seq for one in got.detections[name]] == [*range(len(got.detections[name]))]
 
 
+@pytest.mark.long
 def test_the_ray_jobs_command_trains(tmp_path, toy_file):
     group = JOB["spec"]["rayClusterSpec"]["headGroupSpec"]
     env = deployed.image_environment() | {"RAY_AUTH_TOKEN": deployed.SECRET["auth_token"]}

@@ -40,7 +40,10 @@ def pictures(street, tmp_path):
     return pictures
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.long] * ("train(" in EXAMPLES[n])) for n in EXAMPLES],
+)
 def test_an_example_runs_and_prints(name, pictures, model, tmp_path):
     code = EXAMPLES[name]
     Image.fromarray(pictures[0]).save(tmp_path / "gate.png")

@@ -17,12 +17,17 @@ from tinywatch.model.learning.grouping import scenes_of, typical
 from tinywatch.model.learning.lesson import Box, Lesson, View, boxes_of
 from tinywatch.model.learning.scenes import by_variety, likeness, thumbnail_of, unpack
 from tinywatch.model.learning.veto import Veto, vetoed
+from tinywatch.pipeline import Client, keys
 from tinywatch.pipeline.frames import Scaler
 from tinywatch.pipeline.learning import budget, curriculum, syllabus
 from tinywatch.pipeline.learning.album import Album
 from tinywatch.pipeline.learning.attention import DISAGREES, STRANGE, Attention
+from tinywatch.pipeline.learning.principal import Principal
+from tinywatch.pipeline.learning.records import Learning
 from tinywatch.pipeline.learning.shelf import Shelf, Standing
+from tinywatch.pipeline.service.status import Activities, Activity, Facts, Report
 from tinywatch.pipeline.sources import Source
+from tinywatch.pipeline.store import Store
 from tinywatch.pipeline.video import Video
 
 FLOOR = {floor: crossing(1, floor, labels=())[0] for floor in (DAY, NIGHT)}
@@ -301,3 +306,51 @@ def test_a_full_shelf_keeps_what_is_marked_or_rare_and_opens_again(tmp_path):
     assert min(times_s) < 5
     assert again.standing.failures == 2
     assert again.whole(again.lessons[0]).view.jpeg == VIEWS[NIGHT].jpeg
+
+
+def test_a_blind_student_is_degraded_by_one_walker_and_a_late_one_is_not():
+    walker, walking = (Box("person", (0, 0, 1, 0.5), 0.9, True),), crossing(12, labels=(1,), fps=6)
+    blind, late = Watched(), Watched()
+    for _ in range(15):
+        for watched, reported in (blind, ()), (blind, ()), (late, ()), (late, walker):
+            assert watched.see(walking, reported)
+            watched.audit(walker)
+    assert late.attention.trouble is None
+    for _ in range(30):
+        blind.see([FLOOR[DAY]])
+        blind.audit(())
+    assert blind.attention.trouble == DISAGREES
+
+
+def test_a_marked_frame_teaches_only_its_mark_and_keeps_its_neighbours_from_the_gate():
+    taught = lessons(range(40))
+    marked = Lesson(taught[35].view, (), marked=True, false_alarms=(box_at(3),))
+    assert [one.view.at_s for one in curriculum.divide([*taught, marked], ()).held] == [
+        *range(30, 34),
+        *range(37, 40),
+    ]
+    assert marked.sample(["person"], to_train=True).truth.labels.tolist() == [0, -1, -1, -1, -1]
+
+
+def test_many_short_clips_are_no_long_stretch():
+    clips = [lessons(np.arange(8) / 7, source=name) for name in "abcdef"]
+    training, held = ([one for clip in clips for one in clip[part]] for part in np.s_[:6, 6:])
+    assert "takes 5 s" in gate.what_is_lacking(training, held, ["person"])[0]
+
+
+def test_a_round_never_takes_the_teacher_away():
+    assert budget.divide(0.9, 1.0, {"gate": ("a", "gathering")}, set())[1]["a"].learners > 0.3
+
+
+def test_a_stream_is_served_and_told_when_its_frames_cannot_be_kept(redis_url, toy_file, tmp_path):
+    (tmp_path / "lessons").write_text("in the way")
+    store = Store(redis_url)
+    with Client(redis_url) as client:
+        client.add_stream("gate", "rtsp://camera.example/", teacher=toy_file, learn=True)
+        activity = Activity(state="online", learning=Learning(phase="gathering"))
+        report = Activities(streams={"gate": activity}, owners={"gate": ""})
+        store.redis.set(keys.activities(""), report.model_dump_json())
+        store.redis.set(keys.STATUS, Report(facts=Facts(detectors_ready=2)).model_dump_json())
+        Principal(store, tmp_path / "lessons", None).step()
+        assert "cannot keep gathered frames" in client.stream("gate").learning.note
+        assert client.status().learning_budget.learners > 1

@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack
 
 import numpy as np
+import pytest
 
 from tests.command import wait_until
 from tests.rig.clip import encode
@@ -21,7 +22,8 @@ def posters(event):
     return [place for place, overlap in enumerate(overlaps) if overlap > 0.4]
 
 
-def test_a_camera_learns_is_audited_and_learns_again(toy_file, rtsp, tmp_path):
+@pytest.mark.parametrize("learns_again", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_camera_learns_and_is_audited(learns_again, toy_file, rtsp, tmp_path):
     day, night = (
         encode(crossing(600, floor, poster=True, seed=floor[0]), fps=10, gop=5, numbers=False)
         for floor in (DAY, NIGHT)
@@ -86,17 +88,20 @@ def test_a_camera_learns_is_audited_and_learns_again(toy_file, rtsp, tmp_path):
         assert budget.audits + budget.learners + budget.training <= budget.total + 0.02 < 2
         client.remove_stream(*names[1:])
 
-        changed = got.next_change("yard", "model.changed", fell_s, 250)
-        got.next_change("yard", "stream.online", changed.time.timestamp())
-        player.change(day)
-        time.sleep(5)
-        assert client.stream("yard").state == "online"
-
-        rolled_s = time.time()
-        assert service.run("models", "rollback", "yard@1").returncode == 0
-        assert (
-            got.next_change("yard", "model.changed", rolled_s).model == client.stream("yard").model
-        )
+        if learns_again:
+            changed = got.next_change("yard", "model.changed", fell_s, 250)
+            got.next_change("yard", "stream.online", changed.time.timestamp())
+            player.change(day)
+            time.sleep(5)
+            assert client.stream("yard").state == "online"  # it has not forgotten the day
+            assert service.run("models", "rollback", "yard@1").returncode == 0
+            restored = client.stream("yard").model
+            wait_until(lambda: got.detections["yard"][-1].model == restored)
+        else:
+            got.next_change("yard", "stream.online", player.change(day))
+            changing_s = time.time()
+            client.add_model(toy_file, "yard")
+            got.next_change("yard", "model.changed", changing_s)
         got.next_detections("yard", 3)
         for name in names:  # through the night, and through both changes of model
             events = got.detections[name][first[name] :]

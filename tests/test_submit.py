@@ -70,7 +70,6 @@ def test_streams_are_added_changed_and_removed(any_redis, toy_file):
     [
         ("yard", {"model": "tyo"}, "no model 'tyo'; it has toy$"),
         ("yard", {"model": "toy@2"}, "toy@1 to toy@1"),
-        ("yard", {"model": None}, "give a model's file or name; the service has toy"),
         ("yard", {"model": URL}, "cannot open the model"),
         ("yard", {"classes": ["blu"]}, "no class 'blu'; it has blue$"),
         ("yard", {"min_scor": 0.1}, "min_scor: there is no such setting; there is min_score"),
@@ -333,6 +332,12 @@ def test_a_learning_stream_follows_its_students_and_a_rollback(redis_url, toy_fi
         ]:
             with pytest.raises(UsageError, match=cause):
                 call()
+        client.update_stream("toy", learn=False, model="toy-2")
+        promote(20)
+        assert client.stream("toy").model == "toy-2@16"
+        client.remove_stream("toy")
+        client.add_stream("toy", "rtsp://another.example/", teacher="toy", learn=True)
+        assert client.stream("toy").model == "toy@1"
 
 
 def test_a_stream_without_a_model_gets_the_general_detector(redis_url):

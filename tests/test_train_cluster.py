@@ -63,6 +63,7 @@ def undisturbed(folder, spec):
     return in_a_team(work)[0]
 
 
+@pytest.mark.long
 def test_two_nodes_are_checked_and_survive_a_lost_worker(tmp_path):
     if not can_make_machines():
         pytest.skip("machines of their own need root and iproute2")

@@ -8,6 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
+from ray.exceptions import RayError
+
+from tinywatch.model.errors import TinywatchError
 from tinywatch.model.layout import FAST
 from tinywatch.model.learning.gate import common_classes, count_examples
 from tinywatch.model.learning.lesson import Lesson, View
@@ -24,6 +27,7 @@ from tinywatch.pipeline.learning.syllabus import (
     next_arch,
     varied,
 )
+from tinywatch.workers.cluster import explain
 from tinywatch.workers.learn_round import examine_fitted, fit_student
 from tinywatch.workers.learn_wishes import Wishes
 from tinywatch.workers.teachers import Teachers
@@ -87,6 +91,16 @@ class Course:
 
     def run(self) -> Attempt | None:
         """The best student, if there was anything to train on."""
+        try:
+            self._run_rounds()
+        except (TinywatchError, RayError, KeyboardInterrupt) as error:
+            if not self.attempts:
+                raise
+            cause = "it was stopped" if isinstance(error, KeyboardInterrupt) else explain(error)
+            log.warning("Keeping the best student so far, as a round did not end: %s", cause)
+        return self._best() if self.attempts else None
+
+    def _run_rounds(self) -> None:
         wishes, arch = self._wishes, self._wishes.arch or FAST
         self._gather(FIRST_LABELLING, FIRST_LESSONS)
         while self._find_examples():
@@ -105,7 +119,6 @@ class Course:
                 break
             self._mine(self.attempts[-1].examined)
             self._gather(MINING, MINED_LESSONS)
-        return self._best() if self.attempts else None
 
     def _find_examples(self) -> bool:
         """Labels on until there is something to train on. False if there never is."""

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 from tinywatch.model.arrays import Picture
 from tinywatch.model.dataset import Sample
 from tinywatch.model.evaluation import Evaluation
-from tinywatch.model.learning.gate import BAR, Verdict, count_examples, judge
+from tinywatch.model.learning.gate import BAR, Verdict, judge, other_classes
 from tinywatch.model.learning.lesson import decode_jpeg
-from tinywatch.model.names import nearest
 from tinywatch.model.report import Report, write_report
 from tinywatch.model.saved import Model
 from tinywatch.pipeline.learning.library import Library
@@ -54,15 +53,8 @@ def conclude(
     training, held = course.lessons()
     classes = best.round.classes if best else course.classes
     facts = {"Teacher": f"{teacher}, on {len(training) + len(held):,} frames"}
-    others = count_examples(training)
-    for name in classes:
-        del others[name.casefold()]
-    if others and not course.chosen_classes:
-        listed = (f"{name} ({count})" for name, count in others.most_common())
-        notes = [
-            *notes,
-            f"The teacher also found these, which are not learned: {nearest('', listed)}",
-        ]
+    if not course.chosen_classes and (others := other_classes(training, classes)):
+        notes = [*notes, f"The teacher also found these, which are not learned: {others}"]
     if not best:
         return Learned(judge(training, held, None, classes), facts, notes, failed)
 

@@ -94,13 +94,19 @@ def learn(
                 lambda doing: on_progress(wishes.share_done, doing),
             )
             best = course.run()
-        training, held = course.lessons()
+        for reel in library.reels:  # a camera may have come back
+            reel.task.failure = None if reel.views and reel.stream.live else reel.task.failure
+        failed = [f"{task.source.shown}: {task.failure}" for task in tasks if task.failure]
+        name = short_name(teacher)
+        learned = conclude(best, course, library, name, [*failed, *notes], failed, out, report)
         if export:
             write_coco(
-                export, {"train": training, "val": held}, course.classes, short_name(teacher)
+                export,
+                dict(zip(("train", "val"), course.lessons(), strict=True)),
+                course.classes,
+                name,
             )
-        failed = [task.source.shown for task in tasks if task.failure]
-        return conclude(best, course, library, short_name(teacher), notes, failed, out, report)
+        return learned
 
 
 def _check_outputs(out: Path, report: Path, export: Path | None, overwrite: bool) -> None:
@@ -125,7 +131,8 @@ def _readable(tasks: Sequence[Task]) -> list[Task]:
 
 
 def _await_footage(library: Library, tasks: Sequence[Task], wishes: Wishes) -> list[str]:
-    """Returns notes on the sources that have failed, or that were too long to read."""
+    """Sets the failure of each source that has one. Returns notes on what was left unread."""
+    readable = _readable(tasks)
     unread = library.await_files(wishes.started_s + READING_SHARE * wishes.seconds)
     reels, deadline_s = library.reels, time.monotonic() + CAMERA_PATIENCE_S
     while library.is_live and time.monotonic() < deadline_s:
@@ -135,11 +142,13 @@ def _await_footage(library: Library, tasks: Sequence[Task], wishes: Wishes) -> l
     for reel in reels:
         silent = "it sends no pictures" if not reel.views and reel not in unread else None
         reel.task.failure = reel.trouble or silent
-    notes = [f"{task.source.shown}: {task.failure}" for task in tasks if task.failure]
+    errors = [f"{task.source.shown}: {task.failure}" for task in tasks if task.failure]
     if not any(reel.views for reel in reels):
-        raise TinywatchError("; ".join(notes[:3]) or "there was no time to read the footage")
-    for note in notes:
-        log.warning("error: %s", note)
-    if unread:
-        notes.append(f"Files that were not read to their end, for lack of time: {len(unread)}")
-    return notes
+        raise TinywatchError("; ".join(errors[:3]) or "there was no time to read the footage")
+    for error in errors:
+        log.warning("error: %s", error)
+    left_out = {
+        "Files that were not read to their end, for lack of time": len(unread),
+        "Sources that were passed over, as there are so many": len(readable) - len(reels),
+    }
+    return [f"{what}: {count}" for what, count in left_out.items() if count]

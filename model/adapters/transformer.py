@@ -28,8 +28,8 @@ class TransformerEngine(Adapter):
         self._class_of_label = np.array([*model.settings["class_of_label"], -1])
         folder = hub.fetch(model.settings["place"], model.settings["revision"])
         hub.read_config(folder / hub.CONFIG)
-        transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         try:
             self._processor = transformers.AutoImageProcessor.from_pretrained(folder, **SAFE)
             self._network, loaded = transformers.AutoModelForObjectDetection.from_pretrained(

@@ -8,6 +8,7 @@ from tinywatch.model.decoding import Detections
 from tinywatch.model.learning.grouping import scenes_of
 from tinywatch.model.learning.lesson import Box, Lesson, overlap
 from tinywatch.model.metrics import ap50
+from tinywatch.model.names import nearest
 
 BAR = 0.88
 PART_BAR = 0.80  # in each half of the held-out time, and in each scene
@@ -72,13 +73,20 @@ def common_classes(lessons: Sequence[Lesson]) -> tuple[str, ...]:
     return tuple(names[name] for name, count in ranked if count >= min(least, ranked[0][1]))
 
 
+def other_classes(lessons: Sequence[Lesson], classes: Sequence[str]) -> str:
+    """For a message: what else the teacher finds, and how often. Empty if nothing."""
+    learned, counts = {name.casefold() for name in classes}, count_examples(lessons).most_common()
+    others = [f"{name} ({count})" for name, count in counts if name not in learned]
+    return nearest("", others) if others else ""
+
+
 def what_is_lacking(
     training: Sequence[Lesson], held: Sequence[Lesson], classes: Sequence[str]
 ) -> list[str]:
     if not classes:
         return ["the teacher finds nothing in the footage"]
     lacking = []
-    if (span_s := sum(max(1, own[-1] - own[0]) for own in _times(held).values())) < MIN_HELD_S:
+    if (span_s := _held_s(training, held)) < MIN_HELD_S:
         lacking.append(
             f"more footage is needed: the gate takes {MIN_HELD_S:.0f} s that are not trained on,"
             f" and has {span_s:.1f} s"
@@ -144,6 +152,15 @@ def _times(lessons: Sequence[Lesson]) -> dict[str, list[float]]:
     for lesson in lessons:
         times[lesson.view.source].append(lesson.view.at_s)
     return {source: sorted(own) for source, own in times.items()}
+
+
+def _held_s(training: Sequence[Lesson], held: Sequence[Lesson]) -> float:
+    """Of one file among many, a single frame may be held out. It stands for up to a second."""
+    trained, total_s = _times(training), 0.0
+    for source, own in _times(held).items():
+        apart_s = min((abs(own[0] - at_s) for at_s in trained.get(source, ())), default=1.0)
+        total_s += max(own[-1] - own[0], min(1.0, apart_s))
+    return total_s
 
 
 def _parts(held: Sequence[Lesson]) -> Iterator[tuple[str, list[int]]]:

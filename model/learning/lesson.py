@@ -13,7 +13,7 @@ import safetensors.numpy
 from PIL import Image
 
 from tinywatch.model.arrays import Picture
-from tinywatch.model.dataset import BACKGROUND, Sample, Truth, ignored_label, mark_of
+from tinywatch.model.dataset import BACKGROUND, IGNORED, Sample, Truth, ignored_label, mark_of
 from tinywatch.model.decoding import DEFAULT_MIN_SCORE, Detections, Query
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.layout import Size
@@ -82,6 +82,8 @@ class Lesson:
             if (label := labels.get(box.name.casefold()))
         ]
         rows += [(box.corners, BACKGROUND) for box in (*self.false_alarms, *hard) if to_train]
+        if self.marked and self.false_alarms and to_train:  # anything may be in the rest of it
+            rows += [(strip, IGNORED) for strip in _around(self.false_alarms)]
         corners = np.array([row[0] for row in rows], np.float32).reshape(-1, 4)
         truth, view = Truth(corners, np.array([row[1] for row in rows], np.int64)), self.view
         return Sample(Path(view.source), view.frame, view.size, truth, view.mark)
@@ -113,6 +115,13 @@ class Lesson:
             raise TinywatchError("a gathered frame is damaged, or of a later tinywatch") from None
         view = View(source, at_s, frame, mark, Size(*size), jpeg, thumbnail)
         return cls(view, boxes, marked)
+
+
+def _around(boxes: Sequence[Box]) -> list[tuple[float, ...]]:
+    """Four strips that cover all but these boxes."""
+    lefts, tops, rights, bottoms = zip(*(box.corners for box in boxes), strict=True)
+    left, top, right, bottom = min(lefts), min(tops), max(rights), max(bottoms)
+    return [(0, 0, left, 1), (right, 0, 1, 1), (0, 0, 1, top), (0, bottom, 1, 1)]
 
 
 def teaching_query(min_scores: Sequence[float]) -> Query:

@@ -21,6 +21,7 @@ DISAGREES = "its model no longer agrees with the teacher"
 CHECK_EVERY_S = 0.9
 SETTLED_S = 3.0
 STIRRING_CELLS = 1.5
+BOXED = 0.1  # so that a routine audit prefers a frame with boxes
 MOST_MOVING = 0.5  # of the cells. More is a change of light or of scene, and not an object
 QUESTION_HALF_LIFE_S = 15.0
 BOREDOM_HALF_LIFE_S = 120.0
@@ -28,8 +29,7 @@ AUDIT_EVERY_S = 120.0
 STIRRED_AUDIT_EVERY_S = 2.0
 STIR_WEIGHT = 10.0
 AUDITS_JUDGED = 20
-BOXES_TO_JUDGE = 30
-AUDITS_TO_JUDGE = 8
+AUDITS_TO_JUDGE = 10
 DISAGREES_BELOW, AGREES_FROM = 0.6, 0.7
 RATE_WINDOW_S = 600.0
 LESSON_EVERY_S = 0.5
@@ -56,7 +56,7 @@ class Attention(Generic[Frame]):
         self.improving = False
         self.has_student = False
         self._known: Thumbnails | None = None
-        self._strange = self._disagrees = False
+        self._strange = self._disagrees = self._has_missed = False
         self._checked_s = self._lesson_s = -math.inf
         self._as_it_is_s = self._started_s = self._asked_s = now_s
         self._before: tuple[Picture, Cells] | None = None
@@ -90,8 +90,7 @@ class Attention(Generic[Frame]):
     @property
     def agreement(self) -> float | None:
         hits, errors = (sum(audit[kind] for audit in self._audits) for kind in (0, 1))
-        enough = hits + errors >= BOXES_TO_JUDGE and len(self._audits) >= AUDITS_TO_JUDGE
-        return 2 * hits / (2 * hits + errors) if enough else None
+        return 2 * hits / (2 * hits + errors) if len(self._audits) >= AUDITS_TO_JUDGE else None
 
     def per_minute(self, now_s: float) -> float:
         while self._answers_s and self._answers_s[0] < now_s - RATE_WINDOW_S:
@@ -110,7 +109,9 @@ class Attention(Generic[Frame]):
         moving = moving_cells(thumbnail, before)
         unexplained = moving & ~boxed & ~boxed_before & (moving.mean() <= MOST_MOVING)
         stir = float((1 - self._boredom[unexplained]).sum())
-        stir *= stir >= STIRRING_CELLS
+        if stir < STIRRING_CELLS:
+            # Audits seek out misses. Each is weighed against an ordinary frame, or all would fail.
+            stir = bool(reported) * (STIRRING_CELLS if self._has_missed else BOXED)
         best = self._best
         if not best or stir >= best.stir * 2 ** ((best.at_s - now_s) / QUESTION_HALF_LIFE_S):
             self._best = Question(frame, now_s, thumbnail, reported, unexplained, stir)
@@ -121,7 +122,7 @@ class Attention(Generic[Frame]):
         """0 if it has nothing to ask. It grows while it waits, so every stream gets its turn."""
         if not self._best:
             return 0.0
-        waited_s, stirred = now_s - self._asked_s, self._best.stir > 0
+        waited_s, stirred = now_s - self._asked_s, self._best.stir >= 1
         if self.phase == "auditing" and waited_s < (
             STIRRED_AUDIT_EVERY_S if stirred else AUDIT_EVERY_S
         ):
@@ -147,7 +148,9 @@ class Attention(Generic[Frame]):
         self._boredom[in_vain] += (1 - self._boredom[in_vain]) / 2
         if question.reported is not None and not self._strange:
             missed, false = mistakes(answer, question.reported, classes)
-            self._audits.append((len(wanted) - len(missed), len(missed) + len(false)))
+            self._has_missed = bool(missed and question.unexplained.sum() >= STIRRING_CELLS)
+            if wanted or false:
+                self._audits.append((len(wanted) - len(missed), len(missed) + len(false)))
             limit = AGREES_FROM if self._disagrees else DISAGREES_BELOW
             self._disagrees = self.agreement is not None and self.agreement < limit
         differs = self._lesson is None or moving_cells(question.thumbnail, self._lesson).any()

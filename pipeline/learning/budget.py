@@ -33,7 +33,8 @@ def divide(
     """`phases` has each stream's worker too. However many streams are in need, the sum holds."""
     healthy = Counter(worker for worker, phase in phases.values() if phase == "auditing")
     needy = Counter(worker for worker, phase in phases.values() if phase != "auditing")
-    left = max(0.0, total - training)
+    # A round keeps its share when the budget shrinks, but cameras must not lose the teacher.
+    left = max((1 - TRAINING_SHARE) * total, total - training)
     audits = min(left, AUDIT_SHARE * total) if healthy else 0.0
     learners = left - audits if needy else 0.0
     allowances = {

@@ -34,14 +34,22 @@ class Parts(NamedTuple):
 
 
 def is_due(
-    now_s: float, standing: Standing, phase: Phase, times_s: Sequence[float], marks: str
+    now_s: float,
+    standing: Standing,
+    phase: Phase,
+    times_s: Sequence[float],
+    marks: str,
+    since_s: float = 0.0,
 ) -> bool:
-    """`times_s` are those of the gathered frames, and `marks` tells the user's marks."""
+    """`times_s` are those of the gathered frames, and `marks` tells the user's marks.
+
+    A degraded stream needs frames from `since_s` on, when it became so.
+    """
     if marks != standing.tried_marks:
         return True
     if phase == "auditing" and marks == standing.learned_marks:
         return False
-    new = sum(at_s > standing.studied_s for at_s in times_s)
+    new = sum(at_s > max(standing.studied_s, since_s) for at_s in times_s)
     wanted = min(ENOUGH_NEW, max(LEAST_NEW, NEW_SHARE * (len(times_s) - new)))
     return now_s >= standing.next_try_s and new >= (LEAST_NEW if phase == "relearning" else wanted)
 
@@ -51,12 +59,15 @@ def divide(lessons: Sequence[Lesson], trained_on: Collection[int]) -> Parts:
     scenes = scenes_of([lesson for lesson in lessons if not lesson.marked])
     current = max(scenes, key=lambda own: own[-1].view.at_s, default=None)
     parts = Parts([lesson for lesson in lessons if lesson.marked], [], [])
+    marked_s = [lesson.view.at_s for lesson in parts.training]
     for own in scenes:
         edge_s = own[int(len(own) * (1 - HELD_SHARE))].view.at_s
         for lesson in own:
-            if lesson.view.at_s < edge_s - GAP_S or lesson.view.mark in trained_on:
+            at_s = lesson.view.at_s
+            is_marked = any(abs(at_s - one_s) <= GAP_S for one_s in marked_s)
+            if at_s < edge_s - GAP_S or is_marked or lesson.view.mark in trained_on:
                 parts.training.append(lesson)
-            elif lesson.view.at_s >= edge_s:
+            elif at_s >= edge_s:
                 (parts.held if own is current else parts.held_elsewhere).append(lesson)
     return parts
 

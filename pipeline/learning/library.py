@@ -20,6 +20,7 @@ from tinywatch.model.learning.lesson import View
 from tinywatch.model.userfile import identity
 from tinywatch.pipeline.events import FAILED, OFFLINE, StreamEvent
 from tinywatch.pipeline.frames import Frame, Orientation, Scaler
+from tinywatch.pipeline.learning.syllabus import evenly
 from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.plan import Task
 from tinywatch.pipeline.reader import Reader
@@ -106,18 +107,20 @@ class Reel:
                 return False
             first, step = track.start_time or 0, max(1, round(rate / FPS))
             views: dict[int, View] = {}
-            for index in spread(wanted, count):
+            for index in evenly(spread(wanted, count)):  # in case the time runs out
+                if self.stream.ended.is_set():
+                    break
                 video.container.seek(first + int(index / rate / tick_s), stream=track)
                 for raw in islice(video.container.decode(track), 0, self._burst * step, step):
                     at_s = ((raw.pts or 0) - first) * tick_s
                     frame = Frame(raw, Orientation.of(raw), round(at_s * rate), at_s)
-                    if frame.index in views or self.stream.ended.is_set():
+                    if frame.index in views:
                         break
                     if frame.index in wanted and not raw.is_corrupt:
                         views[frame.index] = self._view(frame, at_s)
+                self.views = [views[index] for index in sorted(views)]
         if len(views) < self._most / 3 and not self.stream.ended.is_set():  # keyframes are rare
             return False
-        self.views = [views[index] for index in sorted(views)]
         self.stream.ended.set()
         return True
 

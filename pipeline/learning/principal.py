@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.learning.gate import common_classes, what_is_lacking
+from tinywatch.model.learning.gate import common_classes, other_classes, what_is_lacking
 from tinywatch.model.learning.lesson import Lesson, decode_jpeg
 from tinywatch.model.learning.veto import vetoed
 from tinywatch.model.saved import Model, from_bytes
@@ -42,6 +42,9 @@ class _Running(NamedTuple):
     phase: Phase
     share: float
     outcome: Future[Examined]
+    serving: str
+    """The model that it is to replace."""
+    left_out: str
 
 
 class Principal:
@@ -59,6 +62,7 @@ class Principal:
         """For each stream, its count of changes, and what tells its marks from others."""
         self._lacking: dict[str, tuple[object, str]] = {}
         self._running: dict[str, _Running] = {}
+        self._degraded_s: dict[str, float] = {}
         self._trouble: str | None = None
 
     @redis_errors()
@@ -69,16 +73,21 @@ class Principal:
         try:
             self._open_shelves(progress)
             self._finish_rounds()
-            if not self._shelves:
+            if not progress:
                 return
             self._shelve(progress)
             self._trouble = None
         except (OSError, TinywatchError) as error:
             if isinstance(error, StoreError):
                 raise
+            if not self._trouble:
+                log.warning("Cannot keep gathered frames: %s", error)
             self._trouble = f"cannot keep gathered frames: {error}"
         phases, total = self._observe(progress)
-        self._start_rounds(phases, total, progress)
+        degraded = (name for name, (_, phase) in phases.items() if phase == "relearning")
+        self._degraded_s = {name: self._degraded_s.get(name, time.time()) for name in degraded}
+        if not self._trouble:
+            self._start_rounds(phases, total, progress)
         self._post(phases, total)
 
     def _open_shelves(self, progress: dict[str, Progress]) -> None:
@@ -111,7 +120,7 @@ class Principal:
             name: (worker, activity.learning.phase)
             for worker, text in zip(workers, texts, strict=True)
             for name, activity in read_record(Activities, text or b"{}").streams.items()
-            if activity.learning and name in self._shelves and progress[name].worker == worker
+            if activity.learning and name in progress and progress[name].worker == worker
         }
         facts = read_record(Report, stored or b"{}").facts
         decoding = sum(node.decoding_cores for node in facts.nodes if not node.gpus)
@@ -135,7 +144,8 @@ class Principal:
                 return
             marks = self._marks_of(name, progress[name].marks)
             times_s = [lesson.view.at_s for lesson in shelf.sizes]
-            if curriculum.is_due(time.time(), shelf.standing, phase, times_s, marks):
+            since_s = self._degraded_s.get(name, 0.0)
+            if curriculum.is_due(time.time(), shelf.standing, phase, times_s, marks, since_s):
                 try:
                     self._start(name, shelf, phase, marks, budget.round_share(total))
                 except (OSError, TinywatchError) as error:
@@ -178,7 +188,6 @@ class Principal:
         if lacking := what_is_lacking(parts.training, parts.held, classes):
             self._lacking[name] = checked, lacking[0]
             return
-        self._lacking.pop(name, None)
         vetoes = vetoes_of([*read_marks(self._store.redis, name).values()])
         training, held, elsewhere = (
             [
@@ -187,43 +196,61 @@ class Principal:
             ]
             for part in parts
         )
+        training = [one for one in training if one.false_alarms or not one.marked]
+        if lacking := what_is_lacking(training, held, classes):  # the marked ones were no examples
+            self._lacking[name] = checked, lacking[0]
+            return
+        self._lacking.pop(name, None)
         seconds = 60 * (options.learn_minutes or ROUND_MINUTES) / share
         round_ = Round(training, held, classes, shelf.standing.arch, earlier, seconds)
         round_ = replace(round_, seed=len(lessons), serving=serving, held_elsewhere=elsewhere)
         shelf.update(studied_s=lessons[-1].view.at_s, tried_marks=marks)
-        self._running[name] = _Running(shelf, phase, share, self._start_round(round_, share))
+        others = "" if options.classes else other_classes(training, classes)
+        outcome = self._start_round(round_, share)
+        self._running[name] = _Running(shelf, phase, share, outcome, model.label, others)
         log.info("%s: training on %d frames", name, len(training))
 
     def _finish_rounds(self) -> None:
-        for name, (shelf, phase, _, outcome) in list(self._running.items()):
-            if self._shelves.get(name) is not shelf:
+        for name, running in list(self._running.items()):
+            shelf, outcome = running.shelf, running.outcome
+            if self._shelves.get(name) is not shelf or self._is_overruled(name, running):
                 outcome.cancel()
             elif not outcome.done():
                 continue
             else:
                 try:
-                    self._conclude(name, shelf, phase, outcome.result())
+                    self._conclude(name, running, outcome.result())
                 except TinywatchError as error:
                     retry = {"studied_s": 0.0, "next_try_s": time.time() + RETRY_S}
                     shelf.update(note=f"training failed: {error}", **retry)
                 log.info("%s: %s", name, shelf.standing.note)
             del self._running[name]
 
-    def _conclude(self, name: str, shelf: Shelf, phase: Phase, examined: Examined) -> None:
+    def _is_overruled(self, name: str, running: _Running) -> bool:
+        """By a user, who has stopped the learning or chosen another model meanwhile."""
+        if name not in self._catalog.streams:
+            return True
+        _, model, _, teacher = self._catalog.resolve(self._catalog.streams[name].spec, name)
+        return not teacher or model.label != running.serving
+
+    def _conclude(self, name: str, running: _Running, examined: Examined) -> None:
+        shelf, phase = running.shelf, running.phase
         takes_over, changes = curriculum.after_round(
             time.time(), shelf.standing, examined.verdict, examined.serving_agreement, phase
         )
         if takes_over:
             file = ModelFile.of(examined.student, f"learned from {name}")
             self._catalog.change(lambda: self._catalog.promote(name, file))
+            changes["note"] += f"; not learned: {running.left_out}" * bool(running.left_out)
         shelf.keep_candidate(None if examined.verdict.passed else examined.student)
         shelf.update(**changes)
 
     def _post(self, phases: dict[str, tuple[str, Phase]], total: float) -> None:
-        improving = {name for name in phases if self._wants_more(name)}
+        improving = {name for name in phases.keys() & self._shelves if self._wants_more(name)}
         training = math.fsum(one.share for one in self._running.values())
         shares, allowances = budget.divide(total, training, phases, improving)
         notes = {name: (len(one.sizes), self._note(name)) for name, one in self._shelves.items()}
+        notes |= dict.fromkeys(phases.keys() - self._shelves, (0, self._trouble))
         bulletin = Bulletin(budget=shares, streams=notes).model_dump_json()
         commands: list[Command] = [("DEL", keys.ALLOWANCES)]
         commands += [

@@ -1,6 +1,7 @@
 """One round of learning, around its training: what to train on, and whether it has passed."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,6 +27,7 @@ from tinywatch.pipeline.frames import Frame, Orientation, Scaler
 
 MAX_EPOCHS = 200
 FALSE_ALARM_SHARE = 0.15  # of the pictures trained on, at least, once a user has marked some
+STILL_REPORTED = 0.05
 MAX_SCENES = 16
 
 
@@ -73,7 +75,7 @@ def prepare(round_: Round) -> tuple[Recipe, list[Sample]]:
     for lesson, boxes in zip(lessons, reported(earlier, lessons) if earlier else (), strict=False):
         missed, false = mistakes(lesson, boxes, classes)
         samples += [lesson.sample(classes, to_train=True, hard=false)] * bool(missed or false)
-    if marked := [sample for sample, one in zip(once, lessons, strict=True) if _is_false(one)]:
+    if marked := [sample for sample, one in zip(once, lessons, strict=True) if one.marked]:
         samples += marked * math.ceil(FALSE_ALARM_SHARE * len(samples) / len(marked))
     lengths = {"seconds": round_.seconds, "epochs": round_.epochs, "seed": round_.seed}
     return Recipe.of(spec, once, **lengths), samples
@@ -117,10 +119,6 @@ def _pictures(lessons: Sequence[Lesson], student: Model) -> Iterator[Picture]:
     return scaled([lesson.view.jpeg for lesson in lessons], student.input_size)
 
 
-def _is_false(lesson: Lesson) -> bool:
-    return lesson.marked and bool(lesson.false_alarms)
-
-
 def _worst(student: Model, lessons: Sequence[Lesson]) -> float:
     """The agreement of the worst class that these lessons show."""
     found: list[Detections] = detect_all(student, _pictures(lessons, student))
@@ -130,13 +128,13 @@ def _worst(student: Model, lessons: Sequence[Lesson]) -> float:
 
 
 def _with_false_alarms(verdict: Verdict, student: Model, lessons: Sequence[Lesson]) -> Verdict:
-    marked = list(filter(_is_false, lessons))
-    names = {
-        box.name
-        for lesson, boxes in zip(marked, reported(student, marked), strict=True)
-        for box in boxes
-        if overlap(box, lesson.false_alarms) >= HIT_IOU
-    }
+    """It may report none in a marked frame, and few in the others that show a marked thing."""
+    showing = [lesson for lesson in lessons if lesson.false_alarms]
+    shares: dict[str, float] = defaultdict(float)
+    for lesson, boxes in zip(showing, reported(student, showing), strict=True):
+        for name in {box.name for box in boxes if overlap(box, lesson.false_alarms) >= HIT_IOU}:
+            shares[name] += 1 if lesson.marked else 1 / len(showing)
+    names = {name for name, share in shares.items() if share > STILL_REPORTED}
     classes = [
         replace(one, problem=f"it still reports a {one.name} that is marked as false")
         if one.name in names

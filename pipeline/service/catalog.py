@@ -223,6 +223,8 @@ class Catalog:
             if not self.store.redis.exists(keys.state(check_name(name))):
                 self.named(name)
             self.streams.pop(name, None)
+            if student := self.students.pop(name, None):  # the name may go to another camera
+                self._write_history(student, History(revisions=self.revisions(student)))
             self.write("HDEL", keys.WANTED, name)
             self.write("SREM", keys.STREAMS, name)
             self.write("UNLINK", keys.state(name), keys.detections(name), keys.marks(name))
@@ -271,7 +273,7 @@ class Catalog:
 
     def promote(self, stream: str, file: ModelFile) -> None:
         """Has a stream's new student take over. Old ones go, unless a stream names them."""
-        if stream not in self.streams:
+        if stream not in self.streams or not self._learns(self.streams[stream].spec):
             return
         free = (one for one in name_variants(stream) if one not in self.models)
         name = self.students[stream] = self.students.get(stream) or next(free)

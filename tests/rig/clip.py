@@ -77,20 +77,20 @@ class Player:
         self._next = None
 
     def change(self, clip):
-        """Shows another clip of the same kind from its next keyframe on, and returns when."""
+        """Plays another clip of the same kind, from the next keyframe on, and returns when."""
         self._next = self._read(clip)
         return self.keyframe_after(time.time())
 
     def packets(self):
         clip = self.clip
-        stored = self._read(clip)
+        stored, first = self._read(clip), 0
         for number in count():
             due_s = self.started_s + number / clip.fps
             if self._stop.wait(due_s - time.time()):
                 return
             if self._next and not number % clip.gop:
-                stored, self._next = self._next, None
-            place = number % len(stored)
+                stored, self._next, first = self._next, None, number
+            place = (number - first) % len(stored)
             payload, is_keyframe, tick = stored[place]
             packet = av.Packet(payload)
             packet.time_base, packet.is_keyframe = Fraction(1, clip.fps), is_keyframe
