@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.dataset import Pictures, Sample
-from tinywatch.model.decoding import Detections
+from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.engine import load_engine
 from tinywatch.model.evaluation import choose_min_score, f1_scores
 from tinywatch.model.metrics import SCORING, Measures, ap50, measure
@@ -16,6 +16,7 @@ from tinywatch.model.saved import AnyModel, Model
 
 IOUS = (0.5, 0.6, 0.65, 0.7)
 NEARLY_AS_GOOD = 0.002
+QUICK = Query(min_score=0.05)
 
 
 class Selected(NamedTuple):
@@ -46,14 +47,16 @@ def choose_iou(model: Model, pictures: Sequence[Picture], samples: Sequence[Samp
     truths, sizes = [one.truth for one in samples], [one.size for one in samples]
     merits = {}
     for iou in IOUS:
-        found = detect_all(replace(model, iou_threshold=iou), pictures)
+        found = detect_all(replace(model, iou_threshold=iou), pictures, QUICK)
         measures = measure(found, truths, sizes, len(model.classes))
         f1 = fmean(f1_scores(outcomes).max() for outcomes in measures.outcomes)
         merits[iou] = (measures.ap50 or 0) + f1
     return next(iou for iou in IOUS if merits[iou] >= max(merits.values()) - NEARLY_AS_GOOD)
 
 
-def detect_all(model: AnyModel, pictures: Iterable[Picture]) -> list[Detections]:
-    """On the CPU, and down to low scores."""
+def detect_all(
+    model: AnyModel, pictures: Iterable[Picture], query: Query = SCORING
+) -> list[Detections]:
+    """On the CPU."""
     engine = load_engine(model)
-    return [engine.detect([picture], SCORING)[0] for picture in pictures]
+    return [engine.detect([picture], query)[0] for picture in pictures]

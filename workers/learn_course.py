@@ -2,19 +2,22 @@
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import wait
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
 from ray.exceptions import RayError
 
+from tinywatch.model.decoding import Query
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.layout import FAST
 from tinywatch.model.learning.gate import common_classes, count_examples
 from tinywatch.model.learning.lesson import Lesson, View
-from tinywatch.model.learning.mining import doubts, most_doubtful
+from tinywatch.model.learning.mining import DOUBTFUL, doubts, most_doubtful
 from tinywatch.model.selection import detect_all
 from tinywatch.pipeline.learning.library import Library
 from tinywatch.pipeline.learning.study import MAX_EPOCHS, Examined, Round, scaled
@@ -51,6 +54,7 @@ LAST_HELD_LESSONS = 120
 LEAST_LESSONS = 6
 ROUNDS_OF_EPOCHS = 3
 REFRESH_S = 5.0
+POLL_S = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +83,7 @@ class Course:
         self._tell = tell
         self._split = Split({})
         self._mined: list[View] = []
+        self._judging_s = JUDGING_S
         self.classes = self.chosen_classes = wishes.classes
         self.attempts: list[Attempt] = []
 
@@ -153,7 +158,7 @@ class Course:
 
     def _attempt(self, arch: str, is_last: bool) -> Attempt:
         wishes, number = self._wishes, len(self.attempts) + 1
-        left_s = max(wishes.left_s - JUDGING_S, LEAST_ROUND_S / 2)
+        left_s = max(wishes.left_s - self._judging_s, LEAST_ROUND_S / 2)
         seconds = left_s if is_last else max(ROUND * wishes.seconds, LEAST_ROUND_S)
         earlier = self.attempts[-1].examined.student if self.attempts else None
         round_ = Round(
@@ -167,22 +172,29 @@ class Course:
             wishes.seed + number,
         )
         places, scratch = self._places, self._scratch / f"round-{number}"
-        training = in_background(lambda: fit_student(round_, places, scratch))
-        doing = f"round {number}, training {arch}, "
+        stop, doing = threading.Event(), f"round {number}, training {arch}, "
+        training = in_background(lambda: fit_student(round_, places, scratch, stop))
 
         def go_on() -> bool:
             return bool(self._labelling(doing)) and not training.done()
 
-        while go_on():
-            self._teachers.label(
-                self._beside_training(is_last), go_on, places.workers * places.cpus
-            )
-            time.sleep(0.2)
+        try:
+            resting, views = places.workers * places.cpus, self._beside_training(is_last)
+            while go_on():
+                self._teachers.label(views, go_on, resting)
+                wait([training], POLL_S)
+                views = self._to_hold(LAST_HELD_LESSONS) if self._library.is_live else views
+        finally:
+            stop.set()
+            wait([training])  # it must not call Ray once that is gone
         fitted = training.result()
         # However short the round was, the gate needs some frames.
         self._teachers.label(self._to_hold(LEAST_LESSONS), lambda: True)
         round_ = replace(round_, held=self.lessons()[1])
-        return Attempt(number, round_, fitted, examine_fitted(round_, fitted))
+        started_s, examined = time.monotonic(), examine_fitted(round_, fitted)
+        # The last round has more frames to be judged on, and a rival.
+        self._judging_s = max(JUDGING_S, 4 * (time.monotonic() - started_s))
+        return Attempt(number, round_, fitted, examined)
 
     def _beside_training(self, is_last: bool) -> Iterator[View]:
         if is_last:
@@ -209,7 +221,8 @@ class Course:
         student = examined.student
         self._split = Split.of(reel.views for reel in self._library.reels)
         views = [v for reel in self._library.reels for v in reel.views if self._split.trains_on(v)]
-        found = detect_all(student, scaled([view.jpeg for view in views], student.input_size))
+        pictures = scaled([view.jpeg for view in views], student.input_size)
+        found = detect_all(student, pictures, Query(DOUBTFUL[0] * min(student.min_scores)))
         counts = doubts(views, found, student.min_scores)
         unseen = [
             count * (not self._teachers.has_seen(view))

@@ -1,11 +1,10 @@
 """A round of learning on Ray Train. Its pictures travel with it, so any node can take it."""
 
+import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from tinywatch.model.outcome import Step
 from tinywatch.model.saved import Model
 from tinywatch.pipeline.annex import yield_to_streams
 from tinywatch.pipeline.learning.study import Examined, Round, examine, prepare
@@ -18,13 +17,15 @@ EXPORT_S = 8.0
 
 
 def fit_student(
-    round_: Round, places: Places, scratch: Path, on_step: Callable[[Step], None] = lambda _: None
+    round_: Round, places: Places, scratch: Path, stop: threading.Event | None = None
 ) -> Fitted:
     called_s = time.time()
     recipe, samples = prepare(round_)
     jpegs = {lesson.view.mark: lesson.view.jpeg for lesson in round_.training}
     job = Job(recipe, samples, round_.earlier, None, called_s, EXPORT_S, jpegs)
-    return run(job, replace(places, workers=min(places.workers, len(jpegs))), scratch, on_step)
+    return run(
+        job, replace(places, workers=min(places.workers, len(jpegs))), scratch, lambda _: None, stop
+    )
 
 
 def examine_fitted(round_: Round, fitted: Fitted) -> Examined:

@@ -30,7 +30,13 @@ MAX_SILENCE_S = 300.0  # long enough for an autoscaler to bring a node
 STOP_S = 10.0
 
 
-def run(job: Job, places: Places, scratch: Path, on_step: Callable[[Step], None]) -> Fitted:
+def run(
+    job: Job,
+    places: Places,
+    scratch: Path,
+    on_step: Callable[[Step], None],
+    stop: threading.Event | None = None,
+) -> Fitted:
     """Raises TinywatchError. However it ends, the workers are told to stop."""
     here = room(this_node_only=True).selector
     board: Any = ray.remote(num_cpus=0, label_selector=here)(Board).remote()
@@ -53,16 +59,18 @@ def run(job: Job, places: Places, scratch: Path, on_step: Callable[[Step], None]
     )
     outcome = in_background(trainer.fit)
     try:
-        return _follow(board, outcome, on_step)
+        return _follow(board, outcome, on_step, stop or threading.Event())
     finally:
         with suppress(ray.exceptions.RayError):
             ray.get(board.stop.remote(), timeout=STOP_S)
             wait([outcome], STOP_S)
 
 
-def _follow(board: Any, outcome: Future[Any], on_step: Callable[[Step], None]) -> Fitted:
+def _follow(
+    board: Any, outcome: Future[Any], on_step: Callable[[Step], None], stop: threading.Event
+) -> Fitted:
     heard_s, attempts = time.monotonic(), 1
-    while True:
+    while not stop.is_set():
         ended = bool(wait([outcome], POLL_S).done)
         news: News = ray.get(board.news.remote())
         if news.attempts > attempts:
@@ -81,6 +89,7 @@ def _follow(board: Any, outcome: Future[Any], on_step: Callable[[Step], None]) -
         heard_s = time.monotonic() if news.alive else heard_s
         if time.monotonic() > heard_s + MAX_SILENCE_S:
             raise TinywatchError("the Ray cluster has no room for the training workers")
+    raise TinywatchError("training was stopped")
 
 
 def in_background(function: Callable[[], Any]) -> Future[Any]:
