@@ -16,7 +16,7 @@ from tinywatch.model.saved import AnyModel, Model
 
 IOUS = (0.5, 0.6, 0.65, 0.7)
 NEARLY_AS_GOOD = 0.002
-QUICK = Query(min_score=0.05)
+MAX_F1_COST = 0.015
 
 
 class Selected(NamedTuple):
@@ -45,13 +45,16 @@ def select(
 def choose_iou(model: Model, pictures: Sequence[Picture], samples: Sequence[Sample]) -> float:
     """A higher one keeps apart objects that overlap, and may also keep two boxes on one."""
     truths, sizes = [one.truth for one in samples], [one.size for one in samples]
-    merits = {}
+    aps, f1s = {}, {}
     for iou in IOUS:
-        found = detect_all(replace(model, iou_threshold=iou), pictures, QUICK)
+        found = detect_all(replace(model, iou_threshold=iou), pictures)
         measures = measure(found, truths, sizes, len(model.classes))
-        f1 = fmean(f1_scores(outcomes).max() for outcomes in measures.outcomes)
-        merits[iou] = (measures.ap50 or 0) + f1
-    return next(iou for iou in IOUS if merits[iou] >= max(merits.values()) - NEARLY_AS_GOOD)
+        aps[iou] = measures.ap50 or 0
+        f1s[iou] = fmean(f1_scores(outcomes).max() for outcomes in measures.outcomes)
+    sound = [iou for iou in IOUS if f1s[iou] >= max(f1s.values()) - MAX_F1_COST]
+    return next(
+        iou for iou in sound if aps[iou] >= max(map(aps.__getitem__, sound)) - NEARLY_AS_GOOD
+    )
 
 
 def detect_all(
