@@ -179,8 +179,10 @@ def test_learn_grows_the_student_when_it_misses_and_stops_when_agreement_stalls(
     assert syllabus.next_arch(FAST, [verdict(0.7), verdict(0.8)], is_last=False) == MOBILENET
     assert syllabus.next_arch(FAST, [verdict(0.7), verdict(0.9)], is_last=True) == FAST
     assert syllabus.next_arch(FAST, [verdict(0.7, ["cars"])] * 2, is_last=True) == FAST
-    live = {"live": True, "learned_all": False, "may_grow": True}
+    live = {"live": True, "learned_all": False, "checked_all": False, "may_grow": True}
     assert not syllabus.is_done([verdict(0.99)], **live)
+    assert syllabus.is_done([verdict(1)], **live)
+    assert syllabus.share_to_hold(400) < syllabus.LEAST_HELD_SHARE < syllabus.share_to_hold(40)
     assert not syllabus.is_done([verdict(0.9), verdict(0.93)], **live)
     assert not syllabus.is_done([verdict(0.7), verdict(0.7)], **live)
     assert syllabus.is_done([verdict(0.93), verdict(0.93)], **live)

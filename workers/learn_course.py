@@ -28,6 +28,7 @@ from tinywatch.pipeline.learning.syllabus import (
     in_turns,
     is_done,
     next_arch,
+    share_to_hold,
     varied,
 )
 from tinywatch.workers.cluster import explain
@@ -82,6 +83,7 @@ class Course:
         self._scratch = scratch
         self._tell = tell
         self._split = Split({})
+        self._held_share = 0.0
         self._mined: list[View] = []
         self._judging_s = JUDGING_S
         self.classes = self.chosen_classes = wishes.classes
@@ -120,7 +122,14 @@ class Course:
             live, may_grow = self._library.is_live, arch == FAST and not wishes.arch
             trained = len(self.attempts[-1].round.training) == len(self.lessons()[0])
             learned_all = trained and not live and not self._unseen(self._split.trains_on)
-            if is_last or is_done(verdicts, live=live, learned_all=learned_all, may_grow=may_grow):
+            checked_all = not live and not self._unseen(self._split.holds_out)
+            if is_last or is_done(
+                verdicts,
+                live=live,
+                learned_all=learned_all,
+                checked_all=checked_all,
+                may_grow=may_grow,
+            ):
                 break
             self._mine(self.attempts[-1].examined)
             self._gather(MINING, MINED_LESSONS)
@@ -132,25 +141,38 @@ class Course:
             self.classes = self._wishes.classes or common_classes(training)
             counts = count_examples(training)
             if len(training) >= LEAST_LESSONS and any(counts[c.casefold()] for c in self.classes):
+                if not self.attempts:  # later, it could take in frames that were trained on
+                    self._hold_enough(min(counts[name.casefold()] for name in self.classes))
                 return True
             more = self._library.is_live or self._unseen(self._split.trains_on)
             if not more or self._wishes.left_s < LEAST_ROUND_S / 2:
                 return False
             self._gather(MINING, MINED_LESSONS)
 
+    def _hold_enough(self, examples: int) -> None:
+        self._held_share = share_to_hold(examples)
+        self._divide()
+        counts = count_examples(self.lessons()[0])
+        if not any(counts[name.casefold()] for name in self.classes):
+            self._held_share = 0.0
+            self._divide()
+
     def _gather(self, share: float, most: int) -> None:
         """A camera's frames keep coming, so the choice is made anew every few seconds."""
         teachers, until_s = self._teachers, time.monotonic() + share * self._wishes.seconds
         enough = len(teachers.lessons) + most
         while (now_s := time.monotonic()) < until_s:
-            self._split = Split.of(reel.views for reel in self._library.reels)
+            self._divide()
             stop_s = min(until_s, now_s + REFRESH_S) if self._library.is_live else until_s
             lessons = islice(self._to_train(), max(0, enough - len(teachers.lessons)))
             teachers.label(lessons, lambda: self._labelling() < stop_s)  # noqa: B023
             if not self._library.is_live:
                 break
             time.sleep(max(0, stop_s - time.monotonic()))
-        self._split = Split.of(reel.views for reel in self._library.reels)
+        self._divide()
+
+    def _divide(self) -> None:
+        self._split = Split.of((reel.views for reel in self._library.reels), self._held_share)
 
     def _labelling(self, beside: str = "") -> float:
         self._tell(f"{beside}{len(self._teachers.lessons):,} frames labelled")
@@ -219,7 +241,7 @@ class Course:
     def _mine(self, examined: Examined) -> None:
         self._tell("mining")
         student = examined.student
-        self._split = Split.of(reel.views for reel in self._library.reels)
+        self._divide()
         views = [v for reel in self._library.reels for v in reel.views if self._split.trains_on(v)]
         pictures = scaled([view.jpeg for view in views], student.input_size)
         found = detect_all(student, pictures, Query(DOUBTFUL[0] * min(student.min_scores)))

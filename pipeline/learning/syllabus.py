@@ -6,17 +6,20 @@ from itertools import chain, zip_longest
 from typing import TypeVar
 
 from tinywatch.model.layout import FAST, MOBILENET
-from tinywatch.model.learning.gate import Verdict
+from tinywatch.model.learning.gate import MIN_HELD_EXAMPLES, Verdict
 from tinywatch.model.learning.lesson import Lesson, View
 from tinywatch.model.learning.scenes import by_variety
 
 HELD_SHARE = 0.25
 ENOUGH_HELD_S = 10.0  # from here on, the share falls
 LEAST_HELD_SHARE = 0.1
+MOST_HELD_SHARE = 1 / 3
+EXAMPLES_TO_HOLD = 3 * MIN_HELD_EXAMPLES  # as they come in bunches
 GAP_S = 1.0  # between what is trained on and what is held out
 GAP_SHARE = 0.02
 RISE = 0.01
 NOTHING_TO_GAIN = 0.985
+NOTHING_TO_MINE = 0.995
 CHEAP_TRIES = 2
 
 Item = TypeVar("Item")
@@ -29,12 +32,13 @@ class Split:
     edges_s: Mapping[str, tuple[float, float]]
 
     @classmethod
-    def of(cls, reels: Iterable[Sequence[View]]) -> "Split":
+    def of(cls, reels: Iterable[Sequence[View]], least_share: float = 0.0) -> "Split":
         edges_s = {}
         for views in filter(None, reels):
             last_s = views[-1].at_s
             length_s = last_s - views[0].at_s
             held_s = min(HELD_SHARE * length_s, max(ENOUGH_HELD_S, LEAST_HELD_SHARE * length_s))
+            held_s = max(held_s, least_share * length_s)
             gap_s = min(GAP_S, GAP_SHARE * length_s)
             edges_s[views[0].source] = last_s - held_s - gap_s, last_s - held_s
         return cls(edges_s)
@@ -44,6 +48,11 @@ class Split:
 
     def holds_out(self, view: View) -> bool:
         return view.source in self.edges_s and view.at_s >= self.edges_s[view.source][1]
+
+
+def share_to_hold(examples: int) -> float:
+    """From those of the rarest class in the rest of the footage: a quiet scene needs longer."""
+    return min(MOST_HELD_SHARE, EXAMPLES_TO_HOLD / (examples + EXAMPLES_TO_HOLD))
 
 
 def varied(views: Sequence[View], labelled: Sequence[Lesson]) -> Iterator[View]:
@@ -69,13 +78,19 @@ def next_arch(arch: str, verdicts: Sequence[Verdict], *, is_last: bool) -> str:
     return MOBILENET if arch == FAST and missed and tried else arch
 
 
-def is_done(verdicts: Sequence[Verdict], *, live: bool, learned_all: bool, may_grow: bool) -> bool:
-    """Whether more time would be wasted. `learned_all` says that no frame is left to ask about."""
+def is_done(
+    verdicts: Sequence[Verdict], *, live: bool, learned_all: bool, checked_all: bool, may_grow: bool
+) -> bool:
+    """Whether more time would be wasted.
+
+    `learned_all` and `checked_all` say that no frame is left to train on, and none to hold out.
+    """
     latest, *before = reversed(verdicts)
     if latest.lacking:
-        return learned_all
-    if not before:  # it has not been mined yet
-        return False
+        unchecked = any(one.held_examples < MIN_HELD_EXAMPLES for one in latest.classes)
+        return learned_all or (unchecked and checked_all)
+    if not before:
+        return latest.passed and latest.agreement >= NOTHING_TO_MINE
     rising = latest.agreement >= before[0].agreement + RISE
     if latest.passed:
         return latest.agreement >= NOTHING_TO_GAIN or (not rising and (live or learned_all))
