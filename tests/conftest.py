@@ -13,12 +13,16 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# Two lanes run side by side: the tests that use the demo, at a low priority, and
+# Two lanes run side by side: the tests that use the demo or only compute, at a low priority, and
 # the rest, cameras first. Those that both compute and keep deadlines run at the end, beside only
 # those that can make do with idle time.
 FIRST = re.compile(r"test_(feed|service)\.py")
 IN_IDLE_TIME = re.compile(
     r"/test_(adapters|decoding|geometry|learning|mot|reconcile|sets|targets|training|video)\.py"
+)
+NO_DEADLINES = re.compile(
+    r"/test_(batching|engines|evaluation|journal|policies|sources|store|submit)\.py"
+    r"|/test_learn\.py::(?!test_detect_learns)"
 )
 ALONE = re.compile(r"test_cluster\.py|test_a_restart_of_redis")
 
@@ -32,7 +36,7 @@ def turn():
 
 
 def is_patient(item):
-    return "street" in item.fixturenames
+    return "street" in item.fixturenames or bool(NO_DEADLINES.search(item.nodeid))
 
 
 def is_last(item):

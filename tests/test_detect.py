@@ -153,15 +153,18 @@ def test_bad_sources_get_a_line_each_and_the_others_finish(street, model, tmp_pa
     assert result.returncode == 1
 
 
-def test_options_choose_frames_classes_and_scores(street, model):
-    options = "--frames", "50:150", "--fps", 5, "--classes", "Car", "--min-score", 0.5
+def test_options_choose_frames_classes_and_scores(street, model, demo_events):
+    # The demo trains by the clock, so its scores depend on the machine.
+    boxes = (one for event in demo_events["west"][50:150:5] for one in event["detections"])
+    least = np.median([one["score"] for one in boxes if one["label"] == "car"]).round(2)
+    options = "--frames", "50:150", "--fps", 5, "--classes", "Car", "--min-score", least
     (events,) = by_stream(
         run("detect", street / "west.mp4", "--model", model, *options).stdout
     ).values()
     assert [(one["seq"], one["frame"]) for one in events] == [*enumerate(range(50, 150, 5))]
     found = [one for event in events for one in event["detections"]]
     assert {one["label"] for one in found} == {"car"}
-    assert min(one["score"] for one in found) >= 0.5
+    assert min(one["score"] for one in found) >= least
 
 
 @pytest.mark.parametrize(
