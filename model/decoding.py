@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from math import log
 from typing import NamedTuple
 
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from tinywatch.model.arrays import Array, namespace, to_numpy
 from tinywatch.model.boxes import area, decode_offsets
 from tinywatch.model.errors import UsageError
+from tinywatch.model.framing import ONE_TILE, Tiles
 from tinywatch.model.nms import nms
 
 DEFAULT_MIN_SCORE = 0.5  # for a class whose own could not be chosen
 DEFAULT_IOU = 0.5
+FAINT_FROM = 0.5  # of the minimum score
 MAX_DETECTIONS = 300
 MAX_CANDIDATES = 3000  # for each picture, before suppression
 FEW_ANCHORS = 2500  # NumPy finishes these before a GPU has launched its hundred kernels
@@ -33,6 +35,15 @@ class Query:
     """Indices into the model's classes; None for all."""
     across_classes: bool = False
     """Whether a box also suppresses those of other classes."""
+    faint: bool = False
+    """Whether to add the boxes that nearly score enough. They change nothing about the others."""
+    tiles: Tiles = ONE_TILE
+    """A picture with several is a `Framing`'s canvas."""
+
+    @property
+    def leniency(self) -> float:
+        """The share of its minimum score from which a box is returned."""
+        return FAINT_FROM if self.faint else 1.0
 
     def __post_init__(self) -> None:
         for name, value in (("minimum score", self.min_score), ("IoU", self.iou_threshold)):
@@ -51,6 +62,13 @@ class Detections:
     """Indices into the model's classes."""
     cut: int = 0
     """How many more there were than MAX_DETECTIONS."""
+    faint: int = 0
+    """So many rows at the end score under their minimum."""
+
+    def reported(self) -> "Detections":
+        """Without the faint ones."""
+        rows = slice(len(self.scores) - self.faint)
+        return Detections(self.boxes_xyxy[rows], self.scores[rows], self.class_ids[rows], self.cut)
 
 
 class Sifted(NamedTuple):
@@ -84,7 +102,7 @@ def sift(
         own = [DEFAULT_MIN_SCORE if query.min_score is None else query.min_score] * (per_anchor - 1)
     first, *others = query.class_ids or range(per_anchor - 1)
     # A class scores at most what it would against the background alone.
-    lowest = min(own[class_id] for class_id in (first, *others))
+    lowest = min(own[class_id] for class_id in (first, *others)) * query.leniency
     odds = max(lowest, 1e-30) / max(1 - lowest, 1e-6)
     best = logits[:, first + 1]
     for class_id in others:
@@ -108,37 +126,45 @@ def finish(batches: Sequence[Sifted], query: Query) -> list[Detections]:
 
     by_picture = [one.min_scores for one in batches for _ in range(one.pictures_in_batch)]
     min_scores = xp.asarray(by_picture, dtype=logits.dtype, device=logits.device)[pictures]
-    rows, classes, scores = _candidates(pictures, logits, class_ids, min_scores)
+    rows, classes, scores, ranks = _candidates(
+        pictures, logits, class_ids, min_scores, query.leniency
+    )
     pictures, boxes = pictures[rows], decode_offsets(offsets[rows], anchors[rows]).clip(0, 1)
     keep = area(boxes) > 0
     groups = pictures if query.across_classes else pictures * per_anchor + classes
     iou = DEFAULT_IOU if query.iou_threshold is None else query.iou_threshold
     kept = xp.where(keep)[0][nms(boxes[keep], groups[keep], iou)]
 
-    pictures, boxes, scores, classes = (
-        to_numpy(column[kept]) for column in (pictures, boxes, scores, classes)
+    ranks, boxes, scores, classes = (
+        to_numpy(column[kept]) for column in (ranks, boxes, scores, classes)
     )
-    edges = np.searchsorted(pictures, np.arange(count + 1)).tolist()
+    edges = np.searchsorted(ranks, np.arange(2 * count + 1)).tolist()
     found = []
-    for start, stop in pairwise(edges):
+    for start, faint_from, stop in zip(edges[::2], edges[1::2], edges[2::2], strict=False):
         best = slice(start, min(stop, start + MAX_DETECTIONS))
-        found.append(Detections(boxes[best], scores[best], classes[best], stop - best.stop))
+        cut, faint = max(0, faint_from - best.stop), max(0, best.stop - faint_from)
+        found.append(Detections(boxes[best], scores[best], classes[best], cut, faint))
     return found
 
 
 def _candidates(
-    pictures: Array, logits: Array, class_ids: tuple[int, ...], min_scores: Array
-) -> tuple[Array, Array, Array]:
-    """Row, class and score of all that score enough, by picture and then best first."""
+    pictures: Array, logits: Array, class_ids: tuple[int, ...], min_scores: Array, leniency: float
+) -> tuple[Array, Array, Array, Array]:
+    """Row, class, score and rank of all that score enough, by rank and then best first.
+
+    A rank is twice the picture's number, and one more for a faint box.
+    """
     xp = namespace(logits)
     weights = xp.exp(logits - xp.amax(logits, axis=1, keepdims=True))
     wanted = xp.asarray(class_ids, device=logits.device)
     scores = weights[:, wanted + 1] / weights.sum(axis=1, keepdims=True)
-    row, column = xp.where(scores >= min_scores[:, wanted])
+    min_scores = min_scores[:, wanted]
+    row, column = xp.where(scores >= min_scores * leniency)
     scores, pictures = scores[row, column], pictures[row]
+    ranks = 2 * pictures + (scores < min_scores[row, column])
 
     order = xp.argsort(-scores, stable=True)
-    order = order[xp.argsort(pictures[order], stable=True)]
-    rank = xp.arange(len(order), device=logits.device) - xp.searchsorted(pictures, pictures)
-    order = order[rank < MAX_CANDIDATES]
-    return row[order], wanted[column[order]], scores[order]
+    order = order[xp.argsort(ranks[order], stable=True)]
+    place = xp.arange(len(order), device=logits.device) - xp.searchsorted(pictures, pictures)
+    order = order[place < MAX_CANDIDATES]
+    return row[order], wanted[column[order]], scores[order], ranks[order]

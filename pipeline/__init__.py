@@ -6,10 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tinywatch.pipeline.async_client import AsyncClient
     from tinywatch.pipeline.client import Client
-    from tinywatch.pipeline.events import Detection, DetectionsEvent, StreamEvent
+    from tinywatch.pipeline.events import Detection, DetectionsEvent, ObjectEvent, StreamEvent
     from tinywatch.pipeline.inbox import GapError
 
-__all__ = ["AsyncClient", "Client", "Detection", "DetectionsEvent", "GapError", "StreamEvent"]
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Detection",
+    "DetectionsEvent",
+    "GapError",
+    "ObjectEvent",
+    "StreamEvent",
+]
 _HOMES = {"AsyncClient": "async_client", "Client": "client", "GapError": "inbox"}
 
 

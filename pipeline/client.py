@@ -15,6 +15,7 @@ from tinywatch.model.names import nearest
 from tinywatch.model.reference import short_name
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import DETECTIONS, Detection
+from tinywatch.pipeline.evidence.link import fetch
 from tinywatch.pipeline.group import forget_group
 from tinywatch.pipeline.inbox import Inbox
 from tinywatch.pipeline.learning import feedback
@@ -29,6 +30,7 @@ from tinywatch.pipeline.service.submit import Submission, model_path
 from tinywatch.pipeline.sources import PathLike, check_name, mend_name
 from tinywatch.pipeline.store import RedisAwayError, Store, read_record, redis_errors
 from tinywatch.pipeline.subscription import Start
+from tinywatch.pipeline.watch.memory import Counts, read_counts
 
 if TYPE_CHECKING:
     from tinywatch.model.saved import AnyModel
@@ -45,8 +47,7 @@ class Client:
     """Connects to the Redis at `url`, or at TINYWATCH_REDIS, or of the service in this home.
 
     Calls raise UsageError for a wrong request, which changes nothing, and TinywatchError if Redis
-    fails. A stream's `settings` are model, classes, min_score, iou, across_classes, fps, trim,
-    learn, teacher and learn_minutes.
+    fails. A stream's `settings` are those of the configuration file, its rules among them.
     """
 
     def __init__(self, url: str | None = None) -> None:
@@ -103,6 +104,22 @@ class Client:
                 "These columns are not settings, and are ignored: %s", ", ".join(read.ignored)
             )
         return self._submit(lambda one: _add_rows(one, path, read, settings, update), path.parent)
+
+    def arm(self, stream: str, rule: str | None = None) -> None:
+        """Lets a stream's zones, lines and objects give events again, or one of its rules."""
+        self._submit(lambda one: one.arm(stream, rule, True))
+
+    def disarm(self, stream: str, rule: str | None = None) -> None:
+        """No new event fires, and no crossing counts. Pairs that are open still close."""
+        self._submit(lambda one: one.arm(stream, rule, False))
+
+    def counts(self, stream: str) -> Counts:
+        """The objects in each zone now, and each line's crossings so far."""
+        return read_counts(self._store, stream, self.stream(stream).rules)
+
+    def evidence(self, name: str, wait_s: float = 10.0) -> bytes:
+        """The JPEG or MP4 that an event's `snapshot` or `clip` names. It waits for a new one."""
+        return fetch(self._store, name, wait_s)
 
     def stream(self, name: str) -> StreamInfo:
         return read_status(self._catalog, [name]).streams[0]

@@ -7,6 +7,7 @@
 -- ARGV: the oldest state change to keep, then for each stream: owner, commit number, next seq,
 --       next frame, most detections to keep (0 for all), event count, and each event as
 --       a kind ("d" for detections, "e" for the stream's end, else "s") and its JSON.
+--       Any other kind is a field of the stream's state, and comes with its new value.
 -- Returns the places, from 0, of the streams that now have another owner.
 local lost = {}
 local changed = false
@@ -25,6 +26,8 @@ for key = 3, #KEYS, 2 do
       if ARGV[event] == 'd' then
         redis.call('XADD', detections, '*', 'json', ARGV[event + 1])
         detected = true
+      elseif #ARGV[event] > 1 then
+        redis.call('HSET', state, ARGV[event], ARGV[event + 1])
       else
         redis.call('XADD', KEYS[1], '*', 'json', ARGV[event + 1])
         changed = true

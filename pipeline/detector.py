@@ -46,16 +46,16 @@ class Answer:
         """Travels as three arrays, as three for each picture would cost more than making them."""
         rows = [(one.boxes_xyxy, one.scores, one.class_ids) for one in self.found]
         columns = [np.concatenate(column) for column in zip(*rows, strict=True)]
-        counts = [(len(one.scores), one.cut) for one in self.found]
+        counts = [(len(one.scores), one.cut, one.faint) for one in self.found]
         return _unpack, (columns, counts, self.busy_s, self.engines, self.failures)
 
 
-def _unpack(columns: list[Array], counts: list[tuple[int, int]], *rest: Any) -> Answer:
+def _unpack(columns: list[Array], counts: list[tuple[int, int, int]], *rest: Any) -> Answer:
     boxes, scores, class_ids = columns
     found, start = [], 0
-    for count, cut in counts:
+    for count, cut, faint in counts:
         rows = slice(start, start := start + count)
-        found.append(Detections(boxes[rows], scores[rows], class_ids[rows], cut))
+        found.append(Detections(boxes[rows], scores[rows], class_ids[rows], cut, faint))
     return Answer(found, *rest)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 from uuid import uuid4
 
-from pydantic import BaseModel, Field, PlainSerializer
+from pydantic import BaseModel, Field, PlainSerializer, TypeAdapter
 
 FORMAT_VERSION = 1
 
@@ -18,14 +18,24 @@ FAILED = "stream.failed"
 REMOVED = "stream.removed"
 MODEL_CHANGED = "model.changed"
 GAP = "gap"
-TYPES = (DETECTIONS, ONLINE, OFFLINE, DEGRADED, FINISHED, FAILED, REMOVED, MODEL_CHANGED, GAP)
+APPEARED = "object.appeared"
+LEFT = "object.left"
+ENTERED = "zone.entered"
+EXITED = "zone.exited"
+DWELL = "zone.dwell"
+CROSSED = "line.crossed"
+ENDED = "its stream has ended"
+CLOSED_BY = {APPEARED: LEFT, ENTERED: EXITED}
+OBJECT_TYPES = (APPEARED, LEFT, ENTERED, EXITED, DWELL, CROSSED)
+STREAM_TYPES = (ONLINE, OFFLINE, DEGRADED, FINISHED, FAILED, REMOVED, MODEL_CHANGED)
+TYPES = (DETECTIONS, *STREAM_TYPES, *OBJECT_TYPES, GAP)
 
 
-def _to_millisecond(moment: datetime) -> str:
+def to_millisecond(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-Moment: TypeAlias = Annotated[datetime, PlainSerializer(_to_millisecond, when_used="json")]
+Moment: TypeAlias = Annotated[datetime, PlainSerializer(to_millisecond, when_used="json")]
 
 
 class Detection(BaseModel, frozen=True):
@@ -50,6 +60,8 @@ class DetectionsEvent(BaseModel, frozen=True):
     height: int
     model: str
     detections: list[Detection]
+    faint: list[Detection] = []
+    """Boxes that score too little to be reported, and continue a track."""
     cut: int = 0
     audit: bool = False
     """Whether it is a teacher's later answer for a frame."""
@@ -68,7 +80,42 @@ class StreamEvent(BaseModel, frozen=True):
     version: int = FORMAT_VERSION
 
 
+class ObjectEvent(StreamEvent, frozen=True):
+    """What a tracked object has done. `seq`, `frame` and the times are those of the frame."""
+
+    rule: str | None = None
+    track: int
+    label: str
+    score: float
+    box: tuple[float, float, float, float]
+    width: int
+    height: int
+    seq: int
+    frame: int
+    pts_s: float
+    recorded_at: Moment | None = None
+    direction: str | None = None
+    from_rule: str | None = None
+    """The line that it crossed before this one."""
+    count: int | None = None
+    """The objects in the zone, or the line's crossings in this direction so far."""
+    duration_s: float | None = None
+    snapshot: str | None = None
+    clip: str | None = None
+
+    def closing(self, **changes: Any) -> Self:
+        """The event that pairs with this one. `guarded.lua` makes the same for a lost owner."""
+        own = {"type": CLOSED_BY[self.type], "id": f"{self.id}-end", "count": None}
+        return self.model_copy(update=own | changes)
+
+
 Event: TypeAlias = DetectionsEvent | StreamEvent
+
+_CHANGE = TypeAdapter[StreamEvent](
+    Annotated[ObjectEvent | StreamEvent, Field(union_mode="left_to_right")]
+)
+read_change = _CHANGE.validate_json
+"""Reads an event of any type but `detections`."""
 
 
 def json_lines(records: Iterable[BaseModel]) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import redis
 
 from tinywatch.pipeline import keys
-from tinywatch.pipeline.events import GAP, DetectionsEvent, Event, StreamEvent
+from tinywatch.pipeline.events import GAP, DetectionsEvent, Event, StreamEvent, read_change
 from tinywatch.pipeline.store import Store, StoreError, load_script, redis_errors
 from tinywatch.pipeline.subscription import (
     ALL,
@@ -176,15 +176,12 @@ class Member:
     def _deliveries(
         self, key: str, expected_seq: int, trimmed: int, entries: list[Any]
     ) -> list[Delivery]:
-        kind: type[Event] = StreamEvent if key == keys.EVENTS else DetectionsEvent
-        deliveries = [
-            Delivery(kind.model_validate_json(fields[1]), (key, entry_id))
-            for entry_id, fields in entries
-        ]
+        read = read_change if key == keys.EVENTS else DetectionsEvent.model_validate_json
+        deliveries = [Delivery(read(fields[1]), (key, entry_id)) for entry_id, fields in entries]
         first = deliveries[0].event if deliveries else None
         if isinstance(first, DetectionsEvent) and 0 <= expected_seq != first.seq:
             deliveries.insert(0, Delivery(gap(first.stream, expected_seq, first.seq)))
-        if trimmed and kind is StreamEvent:
+        if trimmed and key == keys.EVENTS:
             deliveries.insert(0, Delivery(changes_gap()))
         elif trimmed:
             cause = f"{trimmed} events that a member left unhandled are no longer in Redis"

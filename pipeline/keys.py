@@ -38,6 +38,11 @@ def marks(stream: str) -> str:
     return f"tinywatch:marks:{stream}"
 
 
+def evidence(database: int) -> str:
+    """A Pub/Sub channel. Those are shared by all of a server's databases."""
+    return f"tinywatch:evidence:{database}"
+
+
 def orders(worker: str) -> str:
     return f"tinywatch:orders:{worker}"
 

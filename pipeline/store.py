@@ -6,8 +6,10 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from importlib.resources import files
+from itertools import chain
 from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
@@ -16,7 +18,14 @@ from pydantic import BaseModel, ValidationError
 
 from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.pipeline import keys
-from tinywatch.pipeline.events import DETECTIONS, FAILED, FINISHED, DetectionsEvent, Event
+from tinywatch.pipeline.events import (
+    DETECTIONS,
+    FAILED,
+    FINISHED,
+    DetectionsEvent,
+    Event,
+    to_millisecond,
+)
 
 FORMAT_VERSION = 1
 EVENTS_KEPT_S = 7 * 24 * 3600
@@ -51,6 +60,29 @@ class Position(NamedTuple):
         return cls(event.seq + 1, event.frame + 1)
 
 
+class Remembered(NamedTuple):
+    """What a stream's next owner needs in order to go on tracking, as JSON. Empty at first."""
+
+    tally: str = ""
+    """Its counts, and its next track's number."""
+    scene: str = ""
+    open: str = ""
+    """The events that still lack the second of their pair."""
+
+    @classmethod
+    def of(cls, fields: Sequence[bytes | None]) -> Self:
+        return cls(*((one or b"").decode() for one in fields))
+
+
+GOING_ON = (*Position._fields, *Remembered._fields)
+"""The fields of a stream's state from which a new owner goes on."""
+
+
+def close_pairs(stream: str, cause: str) -> Command:
+    """For `Store.guarded`: ends a stream's tracks, where no owner of it will."""
+    return "CLOSE", keys.state(stream), keys.EVENTS, to_millisecond(datetime.now(UTC)), cause
+
+
 @dataclass(frozen=True)
 class Claim:
     """The right to publish a stream, until someone else claims it."""
@@ -58,6 +90,7 @@ class Claim:
     stream: str
     owner: str
     position: Position
+    remembered: Remembered = field(default=Remembered(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -68,6 +101,8 @@ class Commit:
     events: Sequence[Event]
     position: Position
     live: bool
+    remembered: Remembered | None = None
+    """None where what Redis has is still good enough."""
 
 
 def read_record(kind: type[Record], text: bytes) -> Record:
@@ -192,24 +227,28 @@ class Store:
         return content
 
     @redis_errors()
-    def claim(self, stream: str, job: str, written: Position) -> Claim | None:
+    def claim(
+        self, stream: str, job: str, written: Position, remembered: Remembered | None = None
+    ) -> Claim | None:
         """Takes a new stream, or takes over one of the same job. None if the name is another's.
 
-        The stream goes on from `written` or from what Redis holds, whichever is further.
+        It goes on from `written` and `remembered` or from what Redis holds, whichever is further.
         """
         state, owner = keys.state(stream), secrets.token_hex(16)
 
         def attempt(pipe: Any) -> Claim | None:
-            holder, seq, frame = pipe.hmget(state, "job", "seq", "frame")
+            holder, seq, frame, *rest = pipe.hmget(state, "job", *GOING_ON)
             if holder != job.encode() and pipe.exists(state, keys.detections(stream)):
                 return None
-            position = max(written, Position(int(seq or 0), int(frame or 0)))
+            position, memory = Position(int(seq or 0), int(frame or 0)), Remembered.of(rest)
+            if written > position:
+                position, memory = written, remembered or Remembered()
             fields = {"version": FORMAT_VERSION, "job": job, "owner": owner, "commits": 0}
             pipe.multi()
-            pipe.hset(state, mapping=fields | position._asdict())
+            pipe.hset(state, mapping=fields | position._asdict() | _filled(memory))
             pipe.hdel(state, "ended")
             pipe.sadd(keys.STREAMS, stream)
-            return Claim(stream, owner, position)
+            return Claim(stream, owner, position, memory)
 
         claim: Claim | None = self.redis.transaction(attempt, state, value_from_callable=True)
         return claim
@@ -225,7 +264,12 @@ class Store:
         for commit in commits:
             used += [keys.state(commit.claim.stream), keys.detections(commit.claim.stream)]
             keep = LIVE_EVENTS_KEPT if commit.live else 0
-            args += [commit.claim.owner, commit.number, *commit.position, keep, len(commit.events)]
-            for event in commit.events:
-                args += [KINDS.get(event.type, "s"), event.model_dump_json()]
+            items = [(KINDS.get(one.type, "s"), one.model_dump_json()) for one in commit.events]
+            items += _filled(commit.remembered).items() if commit.remembered else ()
+            args += [commit.claim.owner, commit.number, *commit.position, keep, len(items)]
+            args += chain.from_iterable(items)
         return [commits[place].claim for place in self._commit(used, args)]
+
+
+def _filled(remembered: Remembered) -> dict[str, str]:
+    return {name: text for name, text in remembered._asdict().items() if text}

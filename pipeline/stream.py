@@ -5,9 +5,11 @@ from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.decoding import Detections, Query
+from tinywatch.model.framing import Framing
 from tinywatch.model.layout import Size, shrunk
 from tinywatch.pipeline.events import DEGRADED, FAILED, MODEL_CHANGED, OFFLINE, StreamEvent
 from tinywatch.pipeline.frames import Frame
@@ -15,6 +17,7 @@ from tinywatch.pipeline.health import Cost, Counts, Health
 from tinywatch.pipeline.learning.records import Learning
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim
+from tinywatch.pipeline.watch.rules import Rules
 
 LIVE_FPS = 5.0
 OWN_SIZE_PX = 1920  # for a model that scales pictures itself
@@ -59,6 +62,18 @@ class Settings:
     """Whether a file has to wait, as Redis has no room for its events."""
     teacher: Teacher | None = None
     """Of a stream that learns."""
+    framing: Framing = field(default_factory=Framing)
+    """A shot's picture and its `found` are of the region alone."""
+    rules: Rules = field(default_factory=Rules)
+    start: str | None = None
+    evidence: Path | Literal["archive"] | None = None
+    """Where snapshots and clips go."""
+    main_source: Source | None = None
+
+    @property
+    def keeps_frames(self) -> bool:
+        """Whether a frame is still needed when its boxes are known."""
+        return bool(self.annotate or (self.evidence and self.rules.wants_snapshots))
 
     @property
     def teacher_serves(self) -> bool:

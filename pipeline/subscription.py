@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any, Literal, TypeAlias
 
 from tinywatch.pipeline import keys
-from tinywatch.pipeline.events import GAP, REMOVED, DetectionsEvent, Event, StreamEvent
+from tinywatch.pipeline.events import GAP, REMOVED, DetectionsEvent, Event, StreamEvent, read_change
 from tinywatch.pipeline.store import redis_errors
 
 Start: TypeAlias = Literal["now", "beginning"]
@@ -75,10 +75,12 @@ class Subscription:
 
     @redis_errors()
     def trim(self) -> None:
-        """Deletes the detections that have been read. Only for a Redis with no other reader."""
+        """Deletes the events that have been read. Only for a Redis with no other reader."""
         with self._redis.pipeline(transaction=False) as pipe:
             for stream, cursor in self._cursors.items():
                 pipe.xtrim(keys.detections(stream), minid=after(cursor.entry_id), approximate=False)
+            if not self._unparsed:
+                pipe.xtrim(keys.EVENTS, minid=after(self._changes_id), approximate=False)
             pipe.execute()
 
     def _fetch(self, timeout_s: float) -> tuple[dict[str, list[Any]], set[str]]:
@@ -105,7 +107,7 @@ class Subscription:
 
     def _line_up(self, batches: dict[str, list[Any]], unfinished: set[str]) -> None:
         changes = [
-            (entry_id, StreamEvent.model_validate_json(fields[b"json"]))
+            (entry_id, read_change(fields[b"json"]))
             for entry_id, fields in batches.pop(keys.EVENTS)
         ]
         if self._found_new_streams([change for _, change in changes]):

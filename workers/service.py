@@ -8,8 +8,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from multiprocessing import Pipe
 from pathlib import Path
@@ -17,8 +17,9 @@ from typing import Self
 
 from tinywatch.model.errors import TinywatchError, UsageError, last_line
 from tinywatch.pipeline import keys
+from tinywatch.pipeline.evidence.archive import keep_archive
 from tinywatch.pipeline.service.config import Config, Service
-from tinywatch.pipeline.service.folder import lasting_redis
+from tinywatch.pipeline.service.folder import evidence_folder, lasting_redis
 from tinywatch.pipeline.sources import PathLike
 from tinywatch.pipeline.store import RedisAwayError, Store
 from tinywatch.workers.control import CONFIGURING_S, Alive, Assignment
@@ -62,6 +63,7 @@ def serve(
         server = None if redis else stack.enter_context(lasting_redis())
         url = server.url if server else str(redis)
         _check_redis(url, stop, wait=wait, is_ours=bool(server))
+        stack.enter_context(_beside(keep_archive, Store(url), evidence_folder(url)))
 
         def look_after_redis() -> None:
             if server and server.revive():
@@ -82,6 +84,19 @@ def serve(
             assignment = replace(assignment, config=None) if child.configured else assignment
             look_after_redis()
             stop.wait(0 if child.has_run else RETRY_S)
+
+
+@contextmanager
+def _beside(loop: Callable[..., None], *args: object) -> Iterator[None]:
+    """Runs it in a thread. Its last argument is an event, which is set when the block ends."""
+    over = threading.Event()
+    thread = threading.Thread(target=loop, args=(*args, over), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join(STOPPING_S)
 
 
 def _check_redis(url: str, stop: threading.Event, *, wait: bool, is_ours: bool) -> None:

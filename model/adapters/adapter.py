@@ -38,32 +38,34 @@ class Adapter(Engine):
         least[wanted] = own if query.min_score is None else query.min_score
         iou = model.iou_threshold if query.iou_threshold is None else query.iou_threshold
         try:
-            found = list(self._run(pictures, float(least.min()), iou))
+            found = list(self._run(pictures, float(least.min()) * query.leniency, iou))
         except (RuntimeError, ValueError) as error:
             if is_out_of_memory(error) or "CUDA" in str(error):  # the device's fault
                 raise
             raise TinywatchError(f"the model fails on a picture: {last_line(str(error))}") from None
-        return [_select(raw, least, iou, across_classes=query.across_classes) for raw in found]
+        return [_select(raw, least, iou, query) for raw in found]
 
     @abstractmethod
     def _run(self, pictures: Sequence[Picture], min_score: float, iou: float) -> Iterator[Raw]:
         """It may leave out boxes below `min_score`, and those that overlap by more than `iou`."""
 
 
-def _select(
-    raw: Raw, least: NDArray[np.float32], iou: float, *, across_classes: bool
-) -> Detections:
-    sound = (raw.scores >= least[raw.class_ids]) & (area(raw.boxes_xyxy.clip(0, 1)) > 0)
+def _select(raw: Raw, least: NDArray[np.float32], iou: float, query: Query) -> Detections:
+    least = least[raw.class_ids]
+    faint = raw.scores < least
+    sound = (raw.scores >= least * query.leniency) & (area(raw.boxes_xyxy.clip(0, 1)) > 0)
     rows = np.flatnonzero(sound)
-    rows = rows[np.argsort(-raw.scores[rows], kind="stable")][:MAX_CANDIDATES]
+    rows = rows[np.lexsort((-raw.scores[rows], faint[rows]))][:MAX_CANDIDATES]
     if iou < 1:
         # The libraries suppress before they clip. Shrinking keeps the overlaps, and fits 0..1.
         shrunk = ((raw.boxes_xyxy[rows] + 1) / 3).clip(0, 1)
-        rows = rows[nms(shrunk, raw.class_ids[rows] * (not across_classes), iou)]
+        rows = rows[nms(shrunk, raw.class_ids[rows] * (not query.across_classes), iou)]
     best = rows[:MAX_DETECTIONS]
     boxes = raw.boxes_xyxy[best].clip(0, 1).astype(np.float32)
     scores = raw.scores[best].astype(np.float32)
-    return Detections(boxes, scores, raw.class_ids[best].astype(np.int64), len(rows) - len(best))
+    cut = int((~faint[rows[MAX_DETECTIONS:]]).sum())
+    class_ids = raw.class_ids[best].astype(np.int64)
+    return Detections(boxes, scores, class_ids, cut, int(faint[best].sum()))
 
 
 def name_classes(labels: dict[int, str]) -> tuple[tuple[str, ...], list[int]]:

@@ -8,13 +8,14 @@ from tinywatch.pipeline import keys
 from tinywatch.pipeline.cluster.member import ring
 from tinywatch.pipeline.cluster.reconcile import Changes, Stored
 from tinywatch.pipeline.cluster.records import Brief, Post, Pulse
-from tinywatch.pipeline.events import StreamEvent
+from tinywatch.pipeline.events import ENDED, StreamEvent
 from tinywatch.pipeline.service.scale import Scale
 from tinywatch.pipeline.store import (
     Command,
     HashReader,
     Store,
     StoreError,
+    close_pairs,
     read_record,
     redis_errors,
 )
@@ -128,7 +129,11 @@ class Board:
                 (job, "HGET", state, "job"),
                 ("", "HGET", state, "ended"),
             ],
-            [("HSET", state, "ended", text, "owner", ""), ("XADD", keys.EVENTS, "*", "json", text)],
+            [
+                close_pairs(end.stream, ENDED),
+                ("HSET", state, "ended", text, "owner", ""),
+                ("XADD", keys.EVENTS, "*", "json", text),
+            ],
         )
 
     def dismiss(self, names: Collection[str]) -> None:

@@ -14,7 +14,7 @@ from tinywatch.pipeline.cluster.reconcile import Changes, Reconciler, World
 from tinywatch.pipeline.cluster.records import Bundle, Node, Post
 from tinywatch.pipeline.cluster.report import ROLES, describe
 from tinywatch.pipeline.cluster.wishes import Wishes
-from tinywatch.pipeline.events import FAILED, OFFLINE, StreamEvent
+from tinywatch.pipeline.events import FAILED, OFFLINE, ObjectEvent, StreamEvent
 from tinywatch.pipeline.service import budget
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.store import Store, StoreError
@@ -153,7 +153,9 @@ class Controller:
         trimming = [name for name, spec in specs if (trim if spec.trim is None else spec.trim)]
         budget.trim_handled(self._store, trimming)
         cameras = [name for name, one in self._wishes.progress.items() if one.live]
-        self._memory = budget.keep_within(self._store, catalog.redis_memory_mb << 20, cameras)
+        self._memory = budget.keep_within(
+            self._store, catalog.limits.redis_memory_mb << 20, cameras
+        )
         took_s = time.monotonic() - started_s
         self._survey_due_s = started_s + max(SURVEY_EVERY_S, (1 + RESTS) * took_s)
 
@@ -217,7 +219,7 @@ class Controller:
         while self._changes and (events := self._changes.read(0)):
             for event in events:
                 assert isinstance(event, StreamEvent)
-                if event.stream in self._catalog.streams:
+                if event.stream in self._catalog.streams and not isinstance(event, ObjectEvent):
                     detail = event.cause or event.model
                     state = event.type.removeprefix("stream.")
                     log.info("%s: %s%s", event.stream, state, f": {detail}" if detail else "")

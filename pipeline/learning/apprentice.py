@@ -59,7 +59,7 @@ class Apprentice:
 
     def see(self, shot: Shot, found: Detections | None) -> None:
         """Takes a sampled frame, with what the student has found if there is one."""
-        frame, shot.original, at_s = shot.original, None, shot.time.timestamp()
+        frame, at_s = shot.original, shot.time.timestamp()
         thumbnail = thumbnail_of(shot.picture)
         reported = None if found is None else boxes_of(found, shot.settings.model.classes)
         with self.lock:
@@ -113,6 +113,7 @@ class Apprentice:
             shot,
             settings=replace(shot.settings, model=teacher.model),
             picture=NO_PICTURE,
+            original=frame if shot.settings.keeps_frames else None,
             found=_detections(published, teacher.model.classes),
             audit=not (shot.settings.teacher_serves and self.stream.settings.teacher_serves),
         )

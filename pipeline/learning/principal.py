@@ -80,7 +80,9 @@ class Principal:
             if view.source in self._pupils and view.at_s * 1000 >= progress[view.source].added_ms:
                 self._pupils[view.source].shelf.add(lesson)
         for pupil in self._pupils.values():
-            pupil.shelf.keep_within((self._catalog.learning_disk_mb << 20) // len(self._pupils))
+            pupil.shelf.keep_within(
+                (self._catalog.limits.learning_disk_mb << 20) // len(self._pupils)
+            )
 
     def _observe(self, progress: dict[str, Progress]) -> tuple[Phases, float]:
         """And the budget."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.names import class_ids, nearest
@@ -16,18 +16,17 @@ from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import FAILED, REMOVED, StreamEvent
 from tinywatch.pipeline.service.models import History, ModelFile, Origin, Revision, find
 from tinywatch.pipeline.service.spec import MODEL_SETTINGS, Options, SettingError, Spec
-from tinywatch.pipeline.sources import check_name, mend_name, name_variants
+from tinywatch.pipeline.sources import Source, check_name, mend_name, name_variants
 from tinywatch.pipeline.store import (
     FORMAT_VERSION,
     Command,
     HashReader,
     Store,
+    close_pairs,
     read_record,
     redis_errors,
 )
 
-REDIS_MEMORY_MB = 1024
-LEARNING_DISK_MB = 2048
 STUDENTS_KEPT = 10
 
 Result = TypeVar("Result")
@@ -40,11 +39,21 @@ class Wanted(BaseModel, frozen=True):
     spec: Spec
 
 
-class Defaults(BaseModel, frozen=True):
+class Limits(BaseModel, frozen=True):
+    redis_memory_mb: int = Field(default=1024, ge=32, le=1 << 24)
+    learning_disk_mb: int = Field(default=2048, ge=1, le=1 << 24)
+    evidence_mb: int = Field(default=4096, ge=1, le=1 << 28)
+    evidence_days: float = Field(default=7, gt=0, le=36_500)
+
+
+class Defaults(Limits, frozen=True):
     version: int = FORMAT_VERSION
     options: Options = Options()
-    redis_memory_mb: int = REDIS_MEMORY_MB
-    learning_disk_mb: int = LEARNING_DISK_MB
+
+
+@redis_errors()
+def read_limits(store: Store) -> Limits:
+    return read_record(Defaults, store.redis.get(keys.DEFAULTS) or b"{}")
 
 
 class Resolved(NamedTuple):
@@ -83,8 +92,7 @@ class Catalog:
         self.streams: dict[str, Wanted] = {}
         self.models: dict[str, History] = {}
         self.defaults = Options()
-        self.redis_memory_mb = REDIS_MEMORY_MB
-        self.learning_disk_mb = LEARNING_DISK_MB
+        self.limits = Limits()
         self.students: dict[str, str] = {}
         """The name of each stream's learned model."""
         self.lock = threading.RLock()
@@ -109,8 +117,7 @@ class Catalog:
             self.streams = self._read_streams(streams)
             self.models = HashReader(History)(models)
             stored = read_record(Defaults, defaults or b"{}")
-            self.defaults, self.redis_memory_mb = stored.options, stored.redis_memory_mb
-            self.learning_disk_mb = stored.learning_disk_mb
+            self.defaults, self.limits = stored.options, stored
             histories = self.models.items()
             self.students = {one.student_of: name for name, one in histories if one.student_of}
             self._revision = (revision or b"").decode()
@@ -176,11 +183,16 @@ class Catalog:
             raise SettingError(
                 "it is for cameras; for files, there is `detect --learn`", ("learn",)
             )
+        if isinstance(spec, Spec) and spec.main_source:
+            with at("main_source"):
+                if not all(Source.parse(one).is_url for one in (spec.source, spec.main_source)):
+                    raise UsageError("it is a camera's second URL, beside that in `source`")
         try:
-            self.resolve(spec, stream)
+            options, model, _, teacher = self.resolve(spec, stream)
         except _NoGeneralError:
             self.add_model(self.name_for(GENERAL), self.read_model(GENERAL))
-            self.resolve(spec, stream)
+            options, model, _, teacher = self.resolve(spec, stream)
+        options.check((teacher or model).classes)
 
     def streams_with_lessons(self) -> list[str]:
         """Those that learn, or have learned and may again."""
@@ -208,6 +220,7 @@ class Catalog:
             job = secrets.token_hex(16)
             if old:
                 self._check_no_file_is_cut(name, old.spec.source, spec.source)
+            self.write(*close_pairs(name, "its stream has another source"))
             self.write("HSET", state, "job", job, "owner", "", "frame", 0)
             self.write("HDEL", state, "ended", *["live"] * spec.source.startswith("/"))
         self.streams[name] = wanted = Wanted(job=job, spec=spec)
@@ -225,20 +238,16 @@ class Catalog:
             self.streams.pop(name, None)
             if student := self.students.pop(name, None):  # the name may go to another camera
                 self._write_history(student, History(revisions=self.revisions(student)))
+            self.write(*close_pairs(name, "its stream was removed"))
             self.write("HDEL", keys.WANTED, name)
             self.write("SREM", keys.STREAMS, name)
             self.write("UNLINK", keys.state(name), keys.detections(name), keys.marks(name))
             event = StreamEvent(type=REMOVED, stream=name)
             self.write("XADD", keys.EVENTS, "*", "json", event.model_dump_json())
 
-    def set_defaults(
-        self, options: Options, redis_memory_mb: int, learning_disk_mb: int = LEARNING_DISK_MB
-    ) -> None:
-        self.defaults, self.redis_memory_mb = options, redis_memory_mb
-        self.learning_disk_mb = learning_disk_mb
-        stored = Defaults(
-            options=options, redis_memory_mb=redis_memory_mb, learning_disk_mb=learning_disk_mb
-        )
+    def set_defaults(self, options: Options, limits: Limits) -> None:
+        stored = Defaults(options=options, **limits.model_dump(include=set(Limits.model_fields)))
+        self.defaults, self.limits = options, stored
         self.write("SET", keys.DEFAULTS, stored.model_dump_json())
 
     def check_all(self) -> None:

@@ -6,23 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.userfile import read_text
-from tinywatch.pipeline.service.catalog import LEARNING_DISK_MB, REDIS_MEMORY_MB, at
+from tinywatch.pipeline.service.catalog import Limits, at
 from tinywatch.pipeline.service.document import Document
-from tinywatch.pipeline.service.spec import Options, SettingError, Spec, parse
-from tinywatch.pipeline.service.submit import locate
+from tinywatch.pipeline.service.spec import NOT_SETTINGS, Options, SettingError, Spec, parse
+from tinywatch.pipeline.service.submit import located
 from tinywatch.pipeline.sources import check_name
 
 
-class Service(BaseModel, frozen=True, extra="forbid"):
+class Service(Limits, frozen=True, extra="forbid"):
     redis: str | None = Field(default=None, repr=False)
     ray: str | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    redis_memory_mb: int = Field(default=REDIS_MEMORY_MB, ge=32, le=1 << 24)
-    learning_disk_mb: int = Field(default=LEARNING_DISK_MB, ge=1, le=1 << 24)
 
 
 class _Top(Service, frozen=True):
@@ -70,7 +68,7 @@ def errors_in(path: Path, document: Document | None) -> Iterator[None]:
 
 def _settings(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict | None):
-        raise UsageError("must be lines of `KEY: VALUE`, with a space after the colon and no dash")
+        raise UsageError(NOT_SETTINGS)
     return value or {}
 
 
@@ -78,7 +76,6 @@ def _streams(values: dict[str, Any], folder: Path) -> Iterator[tuple[str, Spec]]
     for name, value in values.items():
         with at(name):
             spec = parse(Spec, {"source": value} if isinstance(value, str) else _settings(value))
-            with at("source"):
-                spec = spec.model_copy(update={"source": locate(spec.source, folder)})
+            spec = located(spec, folder)
             name = check_name(name)
         yield name, spec

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -12,9 +13,10 @@ from yaml.resolver import Resolver
 
 from tinywatch.model.errors import UsageError
 from tinywatch.pipeline.service.spec import Place, SettingError, setting_name
+from tinywatch.pipeline.watch.rules import NAMED
 
 MAX_VALUES = 1_000_000  # aliases can make a small file a huge one
-MAX_DEPTH = 8
+MAX_DEPTH = 10
 VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)\}|\$\{")
 NULL, MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
@@ -31,8 +33,9 @@ class _Composer(Composer, CParser, Resolver):
 class Document:
     """Every scalar stays text, so a stream called `007` or `no` keeps its name."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, variables: Mapping[str, str] = os.environ) -> None:
         """Raises UsageError with the line, and never with its text, which may hold a password."""
+        self._variables = variables
         self._lines: dict[Place, int] = {}
         self._values_left = MAX_VALUES
         try:
@@ -66,7 +69,7 @@ class Document:
             return self._mapping(node, place)
         if isinstance(node, yaml.SequenceNode):
             return [self._plain(item, (*place, number)) for number, item in enumerate(node.value)]
-        return None if node.tag == NULL else _fill_in(node.value, place)
+        return None if node.tag == NULL else _fill_in(node.value, place, self._variables)
 
     def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -83,7 +86,7 @@ class Document:
                 raise SettingError("a key must be plain text", place)
             if node.flow_style and value_node.tag == NULL and not value_node.value:
                 raise SettingError("put quotes around a value that holds a comma", place)
-            key = key_node.value if place == ("streams",) else setting_name(key_node.value)
+            key = key_node.value if _holds_names(place) else setting_name(key_node.value)
             self._lines[*place, key] = key_node.start_mark.line + 1
             if key in own:
                 raise SettingError("it is given twice", (*place, key))
@@ -91,16 +94,26 @@ class Document:
         return merged | own
 
 
-def _fill_in(text: str, place: Place) -> str:
+def _holds_names(place: Place) -> bool:
+    """Whether its keys are the user's own, and not settings. A stream may be called `zones`."""
+    holds = False
+    for key in place:
+        holds = holds if key == "<<" else not holds and key in ("streams", *NAMED)
+    return holds
+
+
+def _fill_in(text: str, place: Place, variables: Mapping[str, str]) -> str:
     def value(match: re.Match[str]) -> str:
         escaped, name = match.groups()
         if escaped:
             return "$"
         if not name:
             raise SettingError("write a variable as ${NAME}, and $${ for a plain ${", place)
-        if name not in os.environ:
-            raise SettingError(f"the environment variable {name} is not set", place)
+        try:
+            filled = variables[name]
+        except KeyError:
+            raise SettingError(f"the environment variable {name} is not set", place) from None
         in_login = 0 <= text.find("://") < match.start() < text.rfind("@")
-        return quote(os.fsencode(os.environ[name]), safe=":") if in_login else os.environ[name]
+        return quote(os.fsencode(filled), safe=":") if in_login else filled
 
     return VARIABLE.sub(value, text)

@@ -30,14 +30,22 @@ def service_folder() -> Path:
 
 
 def lessons_folder(redis_url: str) -> Path:
-    """For gathered frames. Services on different Redis servers can share one home."""
+    return _own_folder("lessons", redis_url)
+
+
+def evidence_folder(redis_url: str) -> Path:
+    return _own_folder("evidence", redis_url)
+
+
+def _own_folder(kind: str, redis_url: str) -> Path:
+    """Services on different Redis servers can share one home."""
     server = urlsplit(redis_url)
     place = (
         "embedded"
         if redis_url == stored_url()
         else f"{server.hostname} {server.port} {server.path}"
     )
-    return home() / "lessons" / mend_name(place)
+    return home() / kind / mend_name(place)
 
 
 def stored_url() -> str | None:

@@ -11,7 +11,7 @@ from tinywatch.pipeline import keys
 from tinywatch.pipeline.service.catalog import Catalog, at
 from tinywatch.pipeline.service.config import Config, errors_in
 from tinywatch.pipeline.service.models import Origin
-from tinywatch.pipeline.service.spec import MODEL_SETTINGS, Options, Spec
+from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Options, Spec
 from tinywatch.pipeline.service.submit import check_exists, model_path
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import FORMAT_VERSION, read_record
@@ -35,7 +35,10 @@ class Merged(NamedTuple):
 
 
 def without_secrets(spec: Spec) -> Spec:
-    return spec.model_copy(update={"source": hashlib.sha256(spec.source.encode()).hexdigest()})
+    given = {key: url for key in SOURCES if (url := getattr(spec, key))}
+    return spec.model_copy(
+        update={key: hashlib.sha256(url.encode()).hexdigest() for key, url in given.items()}
+    )
 
 
 def merge(before: Spec | None, filed: Spec | None, current: Spec | None) -> Merged:
@@ -70,10 +73,10 @@ def merge(before: Spec | None, filed: Spec | None, current: Spec | None) -> Merg
 
 
 def _show(key: str, value: Any) -> str:
-    if key == "source":
+    if key in SOURCES and value:
         return Source.parse(value).shown
-    if isinstance(value, tuple):
-        return ",".join(value) or "all"
+    if isinstance(value, tuple | dict):
+        return ",".join(map(str, value)) or ("all" if key == "classes" else "none")
     return (
         "the default" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
     )
@@ -104,11 +107,7 @@ class _Application:
     def run(self) -> list[str]:
         config, catalog = self._config, self._catalog
         with at("defaults"):
-            catalog.set_defaults(
-                self._with_stored_model(config.defaults),
-                config.service.redis_memory_mb,
-                config.service.learning_disk_mb,
-            )
+            catalog.set_defaults(self._with_stored_model(config.defaults), config.service)
             if catalog.defaults.model:
                 catalog.check(Options())
         for name in config.streams | self._before.streams:

@@ -10,9 +10,13 @@ from urllib.parse import quote
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.userfile import MAX_TITLE_ROWS, SEPARATORS, csv_rows, read_text
-from tinywatch.pipeline.service.spec import Spec, setting_name
+from tinywatch.pipeline.service.spec import SOURCES, setting_name
 
-COLUMNS = ("name", "user", "password", *Spec.model_fields)
+# A sheet's `region`, `zone` or `start` is a place on a map or a date, and no setting of ours.
+COLUMNS = (
+    *("name", "user", "password", "model", "classes", "min_score", "iou", "across_classes"),
+    *("fps", "trim", "learn", "teacher", "learn_minutes", "tiles", *SOURCES),
+)
 SYNONYMS = {
     "pwd": "password",
     "pass": "password",
@@ -103,10 +107,11 @@ def _read_rows(header: list[str], rows: Iterator[tuple[int, list[str]]]) -> Iter
 
 def _add_login(values: dict[str, str], line: int) -> None:
     user, password = values.pop("user", ""), values.pop("password", "")
-    scheme, is_url, rest = values["source"].partition("://")
-    if is_url and (user or password):
-        if "@" in rest or not user:
-            raise UsageError(
-                f"line {line}: give the user and password in their columns, or in the URL"
-            )
-        values["source"] = f"{scheme}://{quote(user, safe='')}:{quote(password, safe='')}@{rest}"
+    for key in SOURCES:
+        scheme, is_url, rest = values.get(key, "").partition("://")
+        if is_url and (user or password):
+            if "@" in rest or not user:
+                raise UsageError(
+                    f"line {line}: give the user and password in their columns, or in the URL"
+                )
+            values[key] = f"{scheme}://{quote(user, safe='')}:{quote(password, safe='')}@{rest}"

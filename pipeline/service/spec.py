@@ -6,11 +6,17 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from tinywatch.model.errors import UsageError, show_path
+from tinywatch.model.framing import Region, Tiles, parse_region, parse_tiles
 from tinywatch.model.names import nearest
+from tinywatch.pipeline.filmed import check_start
 from tinywatch.pipeline.store import Record
+from tinywatch.pipeline.watch.rules import Line, Rules, Share, Zone, checked
 
 MAX_FPS = 1000
 MODEL_SETTINGS = ("model", "teacher")
+SOURCES = ("source", "main_source")
+PARTS: dict[object, type[BaseModel]] = {"zones": Zone, "lines": Line}
+NOT_SETTINGS = "must be lines of `KEY: VALUE`, with a space after the colon and no dash"
 
 Place = tuple[str | int, ...]
 
@@ -28,22 +34,13 @@ def show_place(place: Place) -> str:
     return ".".join(show_path(str(part)) for part in place)
 
 
-def _split(value: Any) -> Any:
-    if isinstance(value, str):
-        return [name.strip() for name in value.replace(";", ",").split(",") if name.strip()]
-    return value
-
-
 Text = Annotated[str, Field(min_length=1, pattern="^[^\\x00]*$")]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Options(BaseModel, frozen=True, extra="forbid"):
+class Options(Rules, frozen=True):
     """None leaves a setting to the service's defaults, and failing those to tinywatch's own."""
 
     model: Text | None = None
-    classes: Annotated[tuple[str, ...], BeforeValidator(_split)] | None = None
-    min_score: Share | None = None
     iou: Share | None = None
     across_classes: bool | None = None
     fps: Annotated[float, Field(gt=0, le=MAX_FPS)] | None = None
@@ -53,6 +50,14 @@ class Options(BaseModel, frozen=True, extra="forbid"):
     teacher: Text | None = None
     learn_minutes: Annotated[float, Field(ge=0.25, le=600)] | None = None
     """The length of a round of training."""
+    region: Annotated[Region, BeforeValidator(checked(parse_region))] | None = None
+    tiles: Annotated[Tiles, BeforeValidator(checked(parse_tiles))] | None = None
+    start: Annotated[str, BeforeValidator(checked(check_start))] | None = None
+    """When a file was filmed, or how its name tells that."""
+
+    @property
+    def rules(self) -> Rules:
+        return Rules.model_construct(**{name: getattr(self, name) for name in Rules.model_fields})
 
     def over(self, defaults: "Options") -> "Options":
         own = {name: getattr(self, name) for name in Options.model_fields}
@@ -61,6 +66,8 @@ class Options(BaseModel, frozen=True, extra="forbid"):
 
 class Spec(Options, frozen=True):
     source: Text = Field(repr=False)
+    main_source: Text | None = Field(default=None, repr=False)
+    """A camera's larger stream, for evidence alone."""
 
 
 def parse(kind: type[Record], values: Mapping[Any, Any], place: Place = ()) -> Record:
@@ -71,14 +78,20 @@ def parse(kind: type[Record], values: Mapping[Any, Any], place: Place = ()) -> R
         # A misspelt key also leaves the right one missing, and is the more useful to hear of.
         first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
     cause = first["msg"].replace("Input should", "must").replace("String should", "must")
+    cause, where = cause.removeprefix("Value error, "), [*first["loc"]]
     if first["type"] == "extra_forbidden":
-        valid = nearest(str(first["loc"][-1]), kind.model_fields)
+        within = PARTS.get(where[0], kind) if where[1:] else kind
+        valid = nearest(str(where[-1]), within.model_fields)
         cause = f"there is no such setting; there is {valid}"
     elif first["type"] == "missing":
         cause = "it is missing"
+    elif first["type"] in ("dict_type", "model_type"):
+        cause = NOT_SETTINGS
+    elif first["type"] == "too_long":
+        cause = f"it has more than the limit of {first['ctx']['max_length']}"
     elif first["type"] in ("string_unicode", "string_pattern_mismatch"):
         cause = "must be UTF-8 text, without NUL"
-    raise SettingError(cause, (*place, *first["loc"])) from None
+    raise SettingError(cause, (*place, *(one for one in where if one != "[key]"))) from None
 
 
 def setting_name(text: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel
 
+from tinywatch.model.framing import Region, Tiles
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import FAILED
 from tinywatch.pipeline.learning.records import Budget, Bulletin, Learning
@@ -13,6 +14,7 @@ from tinywatch.pipeline.service.progress import Progress, read_progress
 from tinywatch.pipeline.service.scale import Scale
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import FORMAT_VERSION, read_record, redis_errors
+from tinywatch.pipeline.watch.rules import Rules
 
 State: TypeAlias = Literal[
     "waiting", "connecting", "online", "degraded", "offline", "finished", "failed"
@@ -37,6 +39,8 @@ class Activity(BaseModel, frozen=True):
     detectors: float | None = None
     """Its measured cost: the cores that decode it, and the share of a detector that it takes."""
     learning: Learning | None = None
+    evidence_dropped: int = 0
+    evidence_trouble: str | None = None
 
 
 class Activities(BaseModel, frozen=True):
@@ -63,6 +67,11 @@ class StreamInfo(Activity, frozen=True):
     learn: bool | None
     teacher: str | None
     learn_minutes: float | None
+    region: Region | None
+    tiles: Tiles | None
+    start: str | None
+    main_source: str | None
+    rules: Rules
     events: int
     """Detections published so far: the next `seq`."""
     frame: int
@@ -142,6 +151,8 @@ def read_status(catalog: Catalog, names: Collection[str] | None = None) -> Statu
             fields |= {
                 "node": activities.node if runs else None,
                 "teacher": teacher and teacher.label,
+                "main_source": spec.main_source and Source.parse(spec.main_source).shown,
+                "rules": options.rules,
             }
             if activity.learning:
                 told = zip(("gathered", "note"), bulletin.streams.get(name, ()), strict=False)

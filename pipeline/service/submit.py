@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.model.names import nearest
 from tinywatch.model.reference import HUB, is_published
 from tinywatch.pipeline.service.catalog import Catalog, at
 from tinywatch.pipeline.service.models import Origin, find
-from tinywatch.pipeline.service.spec import MODEL_SETTINGS, Spec, parse
+from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Spec, parse
 from tinywatch.pipeline.sources import Source, check_name, expand, mend_name, name_variants
 
 
@@ -19,6 +20,14 @@ def locate(source: str, folder: Path) -> str:
     if parsed.is_url:
         return parsed.location
     return os.path.abspath(folder / os.path.expanduser(source))  # noqa: PTH100, PTH111
+
+
+def located(spec: Spec, folder: Path) -> Spec:
+    sources = {}
+    for key in SOURCES:
+        with at(key):
+            sources[key] = (given := getattr(spec, key)) and locate(given, folder)
+    return spec.model_copy(update=sources)
 
 
 def check_exists(location: str) -> None:
@@ -56,7 +65,7 @@ class Submission:
         for stream, source in streams.items():
             one, old = spec.model_copy(update={"source": source}), self._catalog.streams.get(stream)
             if old and update:
-                one = old.spec.model_copy(update=one.model_dump(exclude_none=True))
+                one = old.spec.model_copy(update={k: v for k, v in one if v is not None})
             if old and old.spec == one:
                 continue
             if old and not update:
@@ -83,6 +92,20 @@ class Submission:
         if not values.keys() - {"source"}:
             self._catalog.restart(name)
 
+    def arm(self, name: str, rule: str | None, armed: bool) -> None:
+        options = self._catalog.named(name).spec.over(self._catalog.defaults)
+        if rule is None:
+            self.update(name, {"armed": armed})
+            return
+        for kind in "zones", "lines":
+            if rule in (rules := getattr(options, kind) or {}):
+                changed = rules[rule].model_copy(update={"armed": armed})
+                self.update(name, {kind: rules | {rule: changed}})
+                return
+        raise UsageError(
+            f"{name} has no rule {show_path(rule)!r}; it has {nearest(rule, options.named)}"
+        )
+
     def finish(self) -> None:
         """Refuses a model's new revision that another stream could not use."""
         models = self._catalog.models
@@ -101,14 +124,12 @@ class Submission:
         for key, value in values.items():
             if isinstance(value, os.PathLike):
                 plain[key] = os.path.join(os.curdir, value)  # noqa: PTH118, to keep the "./"
-        spec = parse(Spec, plain)
-        with at("source"):
-            source = locate(spec.source, self._folder)
+        spec = located(parse(Spec, plain), self._folder)
         stored = {}
         for key in MODEL_SETTINGS:
             with at(key):
                 stored[key] = (reference := getattr(spec, key)) and self._store_model(reference)
-        return spec.model_copy(update={"source": source, **stored})
+        return spec.model_copy(update=stored)
 
     def _store_model(self, reference: str) -> str:
         """What the stream keeps in place of a path."""

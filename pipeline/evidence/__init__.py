@@ -1,0 +1,1 @@
+"""Snapshots and clips of events: making them, keeping them, and fetching them."""

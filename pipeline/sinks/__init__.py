@@ -1,0 +1,1 @@
+"""Passing events on to MQTT brokers and webhooks."""

@@ -1,0 +1,1 @@
+"""From boxes to events that people act on: tracks, zones and lines."""
