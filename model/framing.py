@@ -45,6 +45,15 @@ def parse_tiles(given: Any) -> Tiles:
     raise UsageError(f"tiles are written COLUMNSxROWS, such as 3x2, with 1 to {MAX_TILES} of each")
 
 
+def crop_px(region: Region, picture: Size) -> tuple[int, int, Size]:
+    """The region's left, top and size in whole pixels, within the picture."""
+    starts, sides = [], []
+    for start, stop, whole in zip(region[:2], region[2:], picture, strict=True):
+        sides.append(min(whole, max(2, round(stop * whole) - round(start * whole))))
+        starts.append(min(round(start * whole), whole - sides[-1]))
+    return starts[0], starts[1], Size(*sides)
+
+
 def span(tiles: int) -> float:
     """The length of so many overlapping tiles in a row, in tiles."""
     return tiles - (tiles - 1) * OVERLAP
@@ -66,9 +75,7 @@ class Framing:
         )
 
     def region_px(self, picture: Size) -> Size:
-        left, top, right, bottom = self.region
-        sides = (right - left) * picture.width, (bottom - top) * picture.height
-        return Size(*(max(2, round(side)) for side in sides))
+        return crop_px(self.region, picture)[2]
 
     def canvas(self, picture: Size, input_for: Callable[[Size], Size]) -> Size:
         """`input_for` gives the model's input size for a tile of so many pixels."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tinywatch.model.decoding import DEFAULT_IOU
 from tinywatch.model.errors import UsageError, show_path
+from tinywatch.model.framing import Framing
 from tinywatch.model.layout import Size
 from tinywatch.model.outcome import Loss
 from tinywatch.model.reference import open_model
@@ -49,6 +50,8 @@ class Model:
     """For each class, the score from which a box is reported unless the caller says otherwise."""
     history: History = field(default_factory=History)
     iou_threshold: float = DEFAULT_IOU
+    framing: Framing = field(default_factory=Framing)
+    """That which it was trained with, and is served with unless the caller says otherwise."""
 
     @property
     def arch(self) -> str:
@@ -93,6 +96,7 @@ class Foreign:
     input_size: Size | None = None
     """None if it takes pictures as they are, and scales them its own way."""
     history: History = field(default_factory=History)
+    framing: Framing = field(default_factory=Framing)
 
     def to_bytes(self) -> bytes:
         names = "library", "arch", "classes", "settings", "input_size"
@@ -133,7 +137,9 @@ def from_bytes(content: bytes) -> AnyModel:
 
 def _pack(model: AnyModel, manifest: dict[str, Any], entries: dict[str, NDArray[Any]]) -> bytes:
     history = model.history
-    shared = {"format_version": FORMAT_VERSION, "min_scores": model.min_scores}
+    shared: dict[str, Any] = {"format_version": FORMAT_VERSION, "min_scores": model.min_scores}
+    if model.framing != Framing():  # so that other models keep their digests
+        shared |= {"framing": asdict(model.framing)}
     text = json.dumps(
         shared | {"losses": history.losses, "iou_threshold": model.iou_threshold} | manifest
     )
@@ -156,12 +162,14 @@ def _unpack(manifest: dict[str, Any], entries: dict[str, NDArray[Any]]) -> AnyMo
     )
     scores = tuple(map(float, manifest["min_scores"]))
     iou = float(manifest.get("iou_threshold", DEFAULT_IOU))
+    framing = Framing().changed(**manifest.get("framing", {}))
     weights = {
         name.removeprefix(WEIGHTS): one for name, one in entries.items() if name.startswith(WEIGHTS)
     }
     if "library" not in manifest:
         spec, onnx = ModelSpec.from_json(manifest), entries["onnx"].tobytes()
-        return Model(spec, weights, onnx, manifest["onnx_precision"], scores, history, iou)
+        precision = manifest["onnx_precision"]
+        return Model(spec, weights, onnx, precision, scores, history, iou, framing)
     size = manifest["input_size"]
     return Foreign(
         manifest["library"],
@@ -173,4 +181,5 @@ def _unpack(manifest: dict[str, Any], entries: dict[str, NDArray[Any]]) -> AnyMo
         weights,
         size and Size(*map(int, size)),
         history,
+        framing,
     )

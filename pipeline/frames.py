@@ -11,7 +11,10 @@ from av.video.reformatter import Interpolation, VideoReformatter
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.errors import TinywatchError
+from tinywatch.model.framing import WHOLE, Region, crop_px
 from tinywatch.model.layout import Size
+
+KEPT_GRAPHS = 2  # for a region and for the whole picture
 
 
 class Orientation(NamedTuple):
@@ -51,14 +54,14 @@ class Scaler:
     def __init__(self) -> None:
         self._resizer = VideoReformatter()
         self._converter = VideoReformatter()
-        self._turner = Graph()
-        self._turner_for: tuple[str, Orientation] | None = None
+        self._graphs: dict[tuple[str, Orientation, Region], Graph] = {}
 
-    def picture(self, frame: Frame, size: Size) -> Picture:
-        """Upright RGB at `size`."""
+    def picture(self, frame: Frame, size: Size, region: Region = WHOLE) -> Picture:
+        """Upright RGB of the region, at `size`."""
         try:
             # Turning comes first: scaling colour is not symmetric, and would move the boxes.
-            upright = self._turn(frame) if any(frame.orientation) else frame.raw
+            as_stored = region == WHOLE and not any(frame.orientation)
+            upright = frame.raw if as_stored else self._show(frame, region)
             # FFmpeg has vector code for these two steps, which take a third of one pass's time.
             scaled = self._resizer.reformat(
                 upright, *size, "yuv420p", interpolation=Interpolation.AREA, threads=1
@@ -68,18 +71,24 @@ class Scaler:
             raise TinywatchError("FFmpeg cannot convert the video's colour space") from None
         return np.ascontiguousarray(picture, np.uint8)
 
-    def _turn(self, frame: Frame) -> av.VideoFrame:
+    def _show(self, frame: Frame, region: Region) -> av.VideoFrame:
+        """Turns and crops. Cropping copies no pixels."""
         raw = frame.raw
         settings = (
             f"video_size={raw.width}x{raw.height}:pix_fmt={raw.format.name}:time_base=1/1"
             f":colorspace={int(raw.colorspace)}:range={int(raw.color_range)}"
         )
-        if self._turner_for != (settings, frame.orientation):
-            self._turner_for = settings, frame.orientation
-            self._turner = graph = Graph()
+        if (key := (settings, frame.orientation, region)) not in self._graphs:
+            if len(self._graphs) == KEPT_GRAPHS:
+                self._graphs.clear()
+            graph = Graph()
             graph.threads = 1
             names = compress(("transpose", "hflip", "vflip"), frame.orientation)
-            steps = [graph.add("buffer", settings), *map(graph.add, names), graph.add("buffersink")]
-            graph.link_nodes(*steps).configure()
-        self._turner.vpush(raw)
-        return self._turner.vpull()
+            steps = [graph.add("buffer", settings), *map(graph.add, names)]
+            if region != WHOLE:
+                left, top, (width, height) = crop_px(region, frame.size)
+                steps.append(graph.add("crop", f"w={width}:h={height}:x={left}:y={top}:exact=1"))
+            graph.link_nodes(*steps, graph.add("buffersink")).configure()
+            self._graphs[key] = graph
+        self._graphs[key].vpush(raw)
+        return self._graphs[key].vpull()

@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass, field
 
+from tinywatch.model.framing import Framing
+
 SHUTDOWN_S = 6.0
 
 
@@ -15,6 +17,7 @@ class Wishes:
     epochs: float | None
     seed: int
     started_s: float = field(default_factory=time.monotonic)
+    framing: Framing = field(default_factory=Framing)
 
     @property
     def left_s(self) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.model.framing import Framing
 from tinywatch.model.layout import FAST
 from tinywatch.model.learning.coco_export import write_coco
 from tinywatch.model.names import class_ids
@@ -36,6 +37,8 @@ def learn(
     classes: Sequence[str] = (),
     teacher: PathLike | None = None,
     frames: slice | None = None,
+    region: str | Sequence[float] | None = None,
+    tiles: str | Sequence[int] | None = None,
     arch: str | None = None,
     minutes: float | None = None,
     epochs: float | None = None,
@@ -61,6 +64,7 @@ def learn(
     if minutes is not None and minutes < LEAST_MINUTES:
         raise UsageError(f"--minutes must be at least {LEAST_MINUTES}")
     check_frames(frames)
+    framing = Framing().changed(region, tiles)
     check_device(device)
     check_network(arch or FAST, None)
     _check_outputs(out, report, export, overwrite)
@@ -69,7 +73,8 @@ def learn(
     readable = _readable(tasks)
     model = open_model(teacher)
     named = tuple(model.classes[class_id] for class_id in class_ids(classes, model.classes))
-    wishes = Wishes(named, arch, (minutes or DEFAULT_MINUTES) * 60, epochs, seed, started_s)
+    seconds = (minutes or DEFAULT_MINUTES) * 60
+    wishes = Wishes(named, arch, seconds, epochs, seed, started_s, framing)
 
     with (
         Library(readable, frames) as library,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from pydantic import BaseModel, Field
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.model.framing import Framing
 from tinywatch.model.names import nearest
 from tinywatch.model.reference import is_published, open_model
 from tinywatch.pipeline.events import Moment
@@ -34,6 +35,7 @@ class Revision(BaseModel, frozen=True):
     slow: bool = False
     """Whether it is another library's."""
     min_scores: tuple[float, ...] = ()
+    framing: Framing = Framing()
     restores: int | None = None
     """The revision that a rollback made it a copy of."""
 
@@ -86,6 +88,7 @@ class ModelFile:
             origin=origin,
             slow=isinstance(model, Foreign),
             min_scores=model.min_scores,
+            framing=model.framing,
         )
         return cls(content, described)
 
