@@ -1,6 +1,7 @@
 """The service's configuration file."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,11 +38,11 @@ class Config:
     document: Document
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, variables: Mapping[str, str] = os.environ) -> Self:
         """Raises UsageError with the file, the line and the keys that lead to what is wrong."""
         text = read_text(path)
         with errors_in(path, None):
-            document = Document(text)
+            document = Document(text, variables)
         with errors_in(path, document):
             values = document.values()
             if not isinstance(values, dict):
