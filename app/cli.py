@@ -4,6 +4,7 @@ import logging
 import re
 import signal
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -22,12 +23,18 @@ from tinywatch.app.options import (
     Frames,
     Ray,
     Redis,
+    Region,
     Sources,
+    Start,
+    Tiles,
+    Track,
     commands,
     parse_frames,
     split_names,
 )
+from tinywatch.app.rules_cli import pictures, rules
 from tinywatch.app.service_cli import service
+from tinywatch.app.sinks_cli import sinks
 from tinywatch.app.streams_cli import models, streams
 from tinywatch.app.train_cli import labelled
 from tinywatch.model.errors import TinywatchError, UsageError
@@ -39,6 +46,9 @@ app.add_typer(service)
 app.add_typer(cluster)
 app.add_typer(streams, name="streams")
 app.add_typer(models, name="models")
+app.add_typer(rules, name="rules")
+app.add_typer(pictures)
+app.add_typer(sinks, name="sinks")
 
 
 @app.command()
@@ -55,11 +65,39 @@ def detect(
     ] = False,
     fps: Fps = None,
     frames: Frames = None,
+    region: Region = None,
+    tiles: Tiles = None,
+    track: Track = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="Zones, lines and masks, in YAML.")
+    ] = None,
+    stream: Annotated[
+        str | None, Option(metavar="NAME", help="Whose rules, if --config has several streams.")
+    ] = None,
+    start: Start = None,
+    join: Annotated[
+        bool, Option("--join", help="Take consecutive recordings as one camera.")
+    ] = False,
     annotate: Annotated[
         Path | None, Option(metavar="OUT.mp4", help="Write a video with the boxes drawn in.")
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write the events here, not to stdout.")
+    ] = None,
+    format: Annotated[
+        str | None, Option(metavar="jsonl|csv|mot|coco", help="Of the detections. Default: jsonl.")
+    ] = None,
+    counts: Annotated[
+        Path | None, Option(metavar="OUT.csv", help="Write the crossings of each line.")
+    ] = None,
+    every: Annotated[
+        str | None, Option(metavar="15m", help="The intervals of --counts. Default: 15m.")
+    ] = None,
+    events: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the events of objects, zones and lines.")
+    ] = None,
+    evidence: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Write those events' snapshots and clips.")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue an interrupted --out.")] = False,
     learn: Annotated[
@@ -71,24 +109,19 @@ def detect(
     device: Device = "auto",
 ) -> None:
     """Detect objects in videos and cameras, and print one JSON event for each frame."""
-    from tinywatch.app.detect import show_job
-    from tinywatch.model.decoding import Query
+    from tinywatch.app.detect import Showing, show_job
     from tinywatch.workers import detect
 
     if minutes is not None and not learn:
         raise UsageError("--minutes is for --learn")
-    if learn:
-        from tinywatch.app.learn import learn_first
-        from tinywatch.workers.detection import check_outputs
 
-        check_outputs(sources, fps, annotate, out, resume)
-        Query(min_score, iou)
-        wishes = {
-            "classes": split_names(classes),
-            "frames": parse_frames(frames),
-            "minutes": minutes,
-        }
-        model = learn_first(sources, out, resume, teacher=model, ray=ray, device=device, **wishes)
+    def learner(teacher: str | None, classes: Sequence[str] | None, **framing: object) -> str:
+        from tinywatch.app.learn import learn_first
+
+        wishes = {"classes": classes or (), "frames": parse_frames(frames), "minutes": minutes}
+        where = {"ray": ray, "device": device}
+        return learn_first(sources, out, resume, teacher=teacher, **wishes, **framing, **where)
+
     starting = detect(
         *sources,
         model=model,
@@ -98,14 +131,29 @@ def detect(
         across_classes=across_classes,
         fps=fps,
         frames=parse_frames(frames),
+        region=region,
+        tiles=tiles,
+        track=track,
+        config=config,
+        stream=stream,
+        start=start,
+        join=join,
         annotate=annotate,
         out=out,
+        format=format,
+        counts=counts,
+        every=every,
+        events=events,
+        evidence=evidence,
         resume=resume,
+        learner=learner if learn else None,
         redis=redis,
         ray=ray,
         device=device,
     )
-    raise typer.Exit(show_job(starting, out))
+    format, objects = (format or "jsonl").lower(), bool((config or evidence) and not events)
+    also = [path for path in (counts, events, evidence) if path]
+    raise typer.Exit(show_job(starting, Showing(out, format, objects, also, bool(counts))))
 
 
 @app.command()

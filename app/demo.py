@@ -4,7 +4,7 @@ import sys
 from itertools import count
 from pathlib import Path
 
-from tinywatch.app.detect import show_job
+from tinywatch.app.detect import Showing, show_job
 from tinywatch.app.street import CLASSES, write_street
 from tinywatch.app.train import show_result, training_progress
 from tinywatch.model.errors import UsageError
@@ -28,9 +28,8 @@ def run_demo(parent: Path, video: str | None, model: str | None, minutes: float)
     sources: list[str | Path] = [video] if video else [*_draw_cameras(folder)]
     model_path = (model or None) if video else _train(folder, minutes)
     out = folder / "events.jsonl"
-    return show_job(
-        detect(*sources, model=model_path, out=out, annotate=folder / "annotated.mp4"), out
-    )
+    starting = detect(*sources, model=model_path, out=out, annotate=folder / "annotated.mp4")
+    return show_job(starting, Showing(out))
 
 
 def _draw_cameras(folder: Path) -> list[Path]:

@@ -4,9 +4,10 @@ import os
 import signal
 import sys
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from tinywatch.app.output import quiet_on_closed_pipe
 from tinywatch.app.progress import Meter, clock
@@ -21,6 +22,7 @@ from tinywatch.pipeline.events import (
 )
 from tinywatch.pipeline.job import Job
 from tinywatch.pipeline.plan import Task
+from tinywatch.pipeline.reports.formats import FORMATS, JsonLines
 
 INTERRUPTED = 128 + signal.SIGINT
 SETTLING_S = 1.0  # before this, a rate and the time left would be wild guesses
@@ -31,41 +33,61 @@ FASTER_WAY = (
 )
 
 
-def show_job(starting: AbstractContextManager[Job], out: Path | None) -> int:
+class Showing(NamedTuple):
+    out: Path | None
+    format: str = "jsonl"
+    """Of stdout."""
+    objects: bool = False
+    """Whether the events of objects are wanted, and have no file."""
+    other_files: Sequence[Path] = ()
+    counts: bool = False
+    """Whether a table of counts is the result, which detections would only drown on a terminal."""
+
+
+def show_job(starting: AbstractContextManager[Job], showing: Showing) -> int:
     """Runs the job to its end, and returns the exit status."""
+    out = showing.out
+    prints = not (out or (showing.counts and sys.stdout.isatty()))
     # Events that scroll by on the terminal would tear a bar apart.
-    meter = Meter("Detecting", bar_allowed=out is not None or not sys.stdout.isatty())
+    meter = Meter("Detecting", bar_allowed=not (prints and sys.stdout.isatty()))
     interrupted = False
     stdout = sys.stdout.buffer
-    with quiet_on_closed_pipe(), meter, starting as job:
+    # Starting may learn first, with a bar of its own. Ray's notices are not for stdout.
+    with quiet_on_closed_pipe(), redirect_stdout(sys.stderr), starting as job, meter:
+        writer = FORMATS[showing.format](stdout, job.classes) if prints else None
+        objects = showing.objects and prints and showing.format == "jsonl"
         if job.engine:
             meter.say(f"Detectors: {job.engine}")
         started_s = time.monotonic()
         try:
-            _follow(job, meter, None if out else stdout)
+            _follow(job, meter, writer, stdout if objects else None)
         except KeyboardInterrupt:
             interrupted = True
         seconds = time.monotonic() - started_s
+        if writer:
+            writer.end()
 
     unfinished = any(not (task.done or task.failure or task.live) for task in job.tasks)
     if job.engine:
         meter.say(_summary(job.tasks, seconds, interrupted))
         videos = [task.annotated for task in job.tasks if task.annotated and task.frames]
-        for path in filter(None, [out, *videos]):
+        for path in filter(None, [out, *videos, *showing.other_files]):
             if path.exists():
                 meter.say(
                     f"Wrote {os.path.relpath(path) if path.is_relative_to(Path.cwd()) else path}"
                 )
     elif all(task.done for task in job.tasks):
         meter.say(f"{out} is already complete")
+    if showing.objects and not (objects or showing.counts):
+        meter.say("The events of zones and lines were not kept: --events FILE does that")
     if unfinished and out:
         meter.say("Run the same command with --resume to go on")
     if unfinished:
         return INTERRUPTED
-    return int(any(task.failure for task in job.tasks))
+    return int(job.lost_evidence or any(task.failure for task in job.tasks))
 
 
-def _follow(job: Job, meter: Meter, events_to: BinaryIO | None) -> None:
+def _follow(job: Job, meter: Meter, writer: JsonLines | None, objects_to: BinaryIO | None) -> None:
     tasks = {task.name: task for task in job.tasks}
     started_s = time.monotonic()
     frames, advised = 0, not job.is_slow
@@ -73,10 +95,12 @@ def _follow(job: Job, meter: Meter, events_to: BinaryIO | None) -> None:
         meter.start_from(0)  # so that its first frames already tell its pace
     for batch in job.batches():
         looked_at = [event for event in batch if isinstance(event, DetectionsEvent)]
-        if events_to:
-            events_to.write(json_lines(looked_at))
-            events_to.flush()
-        for change in (event for event in batch if isinstance(event, StreamEvent)):
+        if objects_to:
+            objects_to.write(json_lines(one for one in batch if type(one) is not StreamEvent))
+            objects_to.flush()
+        elif writer:
+            writer.write(looked_at)
+        for change in (event for event in batch if type(event) is StreamEvent):
             if change.stream not in tasks:  # renamed, as Redis had a stream of its name
                 tasks = {task.name: task for task in job.tasks}
             if line := _describe(change, tasks[change.stream]):

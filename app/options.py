@@ -36,6 +36,19 @@ Fps = Annotated[
 ]
 
 
+Region = Annotated[
+    str | None, Option(metavar="X1,Y1,X2,Y2", help="Look only here, in fractions of the picture.")
+]
+Tiles = Annotated[
+    str | None, Option(metavar="CxR", help="Look at overlapping tiles, for small objects.")
+]
+Track = Annotated[bool | None, Option(help="Follow objects from frame to frame. Default: on.")]
+Start = Annotated[
+    str | None,
+    Option(metavar="TIME|PATTERN", help="When a file began, or its name's form: %Y%m%d_%H%M%S."),
+]
+
+
 def commands(about: str) -> typer.Typer:
     return typer.Typer(
         help=about,

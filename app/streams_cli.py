@@ -15,7 +15,11 @@ from tinywatch.app.options import (
     Fps,
     Overwrite,
     Redis,
+    Region,
+    Start,
     Teacher,
+    Tiles,
+    Track,
     commands,
     split_names,
 )
@@ -37,6 +41,12 @@ MinScore = Annotated[float | None, MIN_SCORE]
 Iou = Annotated[float | None, IOU]
 Across = Annotated[bool | None, Option(help="Apply --iou between classes too.")]
 Trim = Annotated[bool | None, Option(help="Delete detections that all groups have handled.")]
+Rules = Annotated[Path | None, Option(metavar="FILE", help="Zones, lines and masks, in YAML.")]
+Snapshot = Annotated[bool | None, Option(help="Keep a picture of each event. Default: of cameras.")]
+Clip = Annotated[bool | None, Option(help="Keep the video around each event.")]
+MainSource = Annotated[
+    str | None, Option(metavar="URL", help="The camera's larger stream, for snapshots and clips.")
+]
 NOT_RUNNING = "No service runs on this Redis just now; `tinywatch serve` will carry it out"
 SOURCE_HELP = "A video file, a folder of them, or an rtsp(s) or http(s) URL."
 
@@ -51,7 +61,17 @@ def _given(**settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _report(client: "Client", verb: str, names: list[str]) -> None:
+def _settings(context: typer.Context, stream: str) -> dict[str, Any]:
+    """The command's options that are a stream's settings, over those in its --rules."""
+    from tinywatch.pipeline.service.spec import Spec
+    from tinywatch.pipeline.watch.rulebook import Rulebook
+
+    options = context.params
+    filed = Rulebook.read(options["rules"]).settings_of(stream) if options["rules"] else {}
+    return filed | _given(**{key: options.get(key) for key in Spec.model_fields})
+
+
+def report(client: "Client", verb: str, names: list[str]) -> None:
     if len(names) == 1:
         stream = client.stream(names[0])
         say(f"{verb} {stream.name}: {stream.source}, with {stream.model}")
@@ -65,6 +85,7 @@ def _report(client: "Client", verb: str, names: list[str]) -> None:
 
 @streams.command()
 def add(
+    context: typer.Context,
     name: str,
     source: Annotated[str, Argument(help=SOURCE_HELP)],
     model: Model = None,
@@ -77,15 +98,22 @@ def add(
     learn: Learn = None,
     teacher: Teacher = None,
     learn_minutes: LearnMinutes = None,
+    region: Region = None,
+    tiles: Tiles = None,
+    track: Track = None,
+    rules: Rules = None,
+    snapshot: Snapshot = None,
+    clip: Clip = None,
+    main_source: MainSource = None,
+    start: Start = None,
     wait: Annotated[bool, Option("--wait", help="Wait until the files have finished.")] = False,
     redis: Redis = None,
 ) -> None:
     """Start watching a camera, or working through a file."""
-    query = _given(classes=classes, min_score=min_score, iou=iou, across_classes=across_classes)
-    query |= _given(learn=learn, teacher=teacher, learn_minutes=learn_minutes)
+    settings = _settings(context, name)
     with connect(redis) as client:
-        added = client.add_stream(name, source, **_given(model=model, fps=fps, trim=trim), **query)
-        _report(client, "Added", added)
+        added = client.add_stream(name, **settings)
+        report(client, "Added", added)
         failed = False
         for one in added if wait else ():
             try:
@@ -98,6 +126,7 @@ def add(
 
 @streams.command()
 def update(
+    context: typer.Context,
     name: str,
     source: Annotated[str | None, Option(metavar="FILE|URL")] = None,
     model: Model = None,
@@ -110,21 +139,27 @@ def update(
     learn: Learn = None,
     teacher: Teacher = None,
     learn_minutes: LearnMinutes = None,
+    region: Region = None,
+    tiles: Tiles = None,
+    track: Track = None,
+    rules: Rules = None,
+    snapshot: Snapshot = None,
+    clip: Clip = None,
+    main_source: MainSource = None,
+    start: Start = None,
     unset: Annotated[str, Option(metavar="A,B", help="Put these back to their default.")] = "",
     redis: Redis = None,
 ) -> None:
     """Change a stream's settings. One that has failed is tried again."""
     from tinywatch.pipeline.service.spec import setting_name
 
-    changes = _given(source=source, model=model, fps=fps, trim=trim)
-    changes |= _given(classes=classes, min_score=min_score, iou=iou, across_classes=across_classes)
-    changes |= _given(learn=learn, teacher=teacher, learn_minutes=learn_minutes)
+    changes = _settings(context, name)
     cleared = dict.fromkeys(map(setting_name, split_names(unset)))
     if both := cleared.keys() & changes.keys():
         raise UsageError(f"{min(both)} is both set and unset")
     with connect(redis) as client:
         client.update_stream(name, **changes, **cleared)
-        _report(client, "Updated", [name])
+        report(client, "Updated", [name])
 
 
 @streams.command()
@@ -158,7 +193,7 @@ def import_streams(
     """Add a spreadsheet's streams: all, or none. The options fill its empty cells."""
     settings = _given(model=model, classes=classes, min_score=min_score, fps=fps, learn=learn)
     with connect(redis) as client:
-        _report(client, "Imported", client.import_streams(sheet, update=update, **settings))
+        report(client, "Imported", client.import_streams(sheet, update=update, **settings))
 
 
 @models.command("add")

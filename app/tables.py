@@ -15,6 +15,8 @@ from tinywatch.model.names import nearest
 if TYPE_CHECKING:
     from tinywatch.pipeline.service.models import Revision
     from tinywatch.pipeline.service.status import NodeInfo, Status, StreamInfo
+    from tinywatch.pipeline.watch.memory import Counts
+    from tinywatch.pipeline.watch.rules import Rules
     from tinywatch.workers.checks import Check
 
 
@@ -113,9 +115,37 @@ def _node_table(nodes: Sequence["NodeInfo"]) -> list[str]:
 def _note(stream: "StreamInfo") -> str:
     if stream.cause:
         return stream.cause
+    if stream.evidence_trouble:
+        return f"evidence: {stream.evidence_trouble}"
     if stream.expected_frames:
         return f"{min(1, stream.frame / stream.expected_frames):.0%} done"
     return f"last error: {stream.last_error}" if stream.last_error else ""
+
+
+def show_rules(rules: "Rules", counts: "Counts", *, as_json: bool) -> None:
+    found = {name: _by_label(labels) for name, labels in counts.zones.items()}
+    for name, ways in counts.lines.items():
+        found[name] = "; ".join(f"{way}: {_by_label(ways[way])}" for way in sorted(ways)) or "0"
+    rows: list[Sequence[object]] = [
+        (
+            name,
+            type(rule).__name__.lower(),
+            "no" if False in (rules.armed, rule.armed) else "yes",
+            rule.classes,
+            "; ".join(rule.schedule or rules.schedule or ()) or None,
+            found[name],
+        )
+        for name, rule in rules.named.items()
+    ]
+    rows += [(name, "mask", None, None, None, None) for name in rules.masks or ()]
+    header = "RULE", "KIND", "ARMED", "CLASSES", "SCHEDULE", "COUNT"
+    record = {"rules": rules.model_dump(exclude_none=True), "counts": counts}
+    disarmed = ["The stream is disarmed"] * (rules.armed is False)
+    show(record, as_json, [*disarmed, *table(header, rows, "No zones, lines or masks")])
+
+
+def _by_label(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {label}" for label, count in sorted(counts.items())) or "0"
 
 
 def show_checks(checks: Sequence["Check"], *, as_json: bool) -> None:

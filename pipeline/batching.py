@@ -16,6 +16,7 @@ MAX_WAITING_BYTES = 24 << 20
 MAX_HELD_BYTES = 96 << 20
 LIVE_WAITING_S = 0.2
 LIVE_BUFFER = 600  # events of a camera that wait for Redis
+LIVE_FRAMES_KEPT = 16  # of those, the ones that still have their frame for a snapshot
 
 
 class ChunkSize:
@@ -52,6 +53,12 @@ def is_clogged(stream: Stream, shot: Shot) -> bool:
     if stream.live and not shot.settings.annotate:  # an answered frame has given up its picture
         return count >= LIVE_BUFFER
     return count * shot.held_bytes >= MAX_HELD_BYTES
+
+
+def keeps_frame(stream: Stream, shot: Shot) -> bool:
+    """Whether an answered shot holds on to its whole frame until it is published."""
+    bounded = shot.other_bytes > 0 or len(stream.unpublished) <= LIVE_FRAMES_KEPT
+    return bounded and shot.settings.keeps_frames
 
 
 def is_full(frames: int, size_bytes: int, chunk_frames: int) -> bool:

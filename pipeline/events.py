@@ -25,6 +25,7 @@ EXITED = "zone.exited"
 DWELL = "zone.dwell"
 CROSSED = "line.crossed"
 ENDED = "its stream has ended"
+STOPPED = "its stream was stopped"
 CLOSED_BY = {APPEARED: LEFT, ENTERED: EXITED}
 OBJECT_TYPES = (APPEARED, LEFT, ENTERED, EXITED, DWELL, CROSSED)
 STREAM_TYPES = (ONLINE, OFFLINE, DEGRADED, FINISHED, FAILED, REMOVED, MODEL_CHANGED)
@@ -103,9 +104,13 @@ class ObjectEvent(StreamEvent, frozen=True):
     snapshot: str | None = None
     clip: str | None = None
 
+    @property
+    def closing_id(self) -> str:
+        return f"{self.id}-end"
+
     def closing(self, **changes: Any) -> Self:
         """The event that pairs with this one. `guarded.lua` makes the same for a lost owner."""
-        own = {"type": CLOSED_BY[self.type], "id": f"{self.id}-end", "count": None}
+        own = {"type": CLOSED_BY[self.type], "id": self.closing_id, "count": None}
         return self.model_copy(update=own | changes)
 
 

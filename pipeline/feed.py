@@ -109,6 +109,7 @@ class Feed:
                     raise VideoError(self._silence())
                 if packet.size and packet.stream is track:
                     counts.received += 1
+                    self._video.on_packet(packet)  # type: ignore[arg-type]
                     stamp_s = self._stamp_s(packet.pts)
                     self._backlog.observe(stamp_s, asked_s - arrived_s, now_s - asked_s)
                     arrived_s = now_s

@@ -45,6 +45,7 @@ class Counts:
         default_factory=lambda: dict.fromkeys((OVERLOAD, DAMAGE, REDIS), 0)
     )
     """Frames that were due and are not published, by cause."""
+    evidence_dropped: int = 0
     reconnects: int = 0
     lag_s: float = 0.0
     """From arrival to Redis, for the oldest frame of the latest commit."""

@@ -6,22 +6,23 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from uuid import uuid4
 
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.events import FAILED, FINISHED, DetectionsEvent, Event, StreamEvent
 from tinywatch.pipeline.journal import Entry, Journal
 from tinywatch.pipeline.placement import FILES_PER_WORKER, Berth, Placement
 from tinywatch.pipeline.plan import Names, Task, annotation_path, share_done
+from tinywatch.pipeline.reports.reports import Reports
 from tinywatch.pipeline.store import Claim, Position, Store
 from tinywatch.pipeline.stream import Settings
 from tinywatch.pipeline.subscription import Subscription
-from tinywatch.pipeline.worker import Worker
+from tinywatch.pipeline.worker import Worker, WorkerStatus
 
 log = logging.getLogger(__name__)
 
 ANNOTATED_FILES_PER_WORKER = 4  # these hold full-size pictures, and an encoder each
 CHECK_EVERY_S = 0.5
+EVIDENCE_POLL_S = 0.05
 VANISHED_CHECKS = 6
 
 
@@ -39,12 +40,15 @@ class Job:
 
     def __init__(
         self,
+        job: str,
         tasks: list[Task],
         names: Names,
         settings: Settings,
         journal: Journal | None,
+        reports: Reports,
         services: Services | None,
     ) -> None:
+        """`settings` are what its tasks have in common."""
         self.tasks = tasks
         self.engine = services.engine if services else None
         """The device and precision in use. None if there was nothing to run."""
@@ -53,7 +57,9 @@ class Job:
         self._settings = settings
         self._journal = journal
         self._services = services
-        self._id = journal.header.job if journal else uuid4().hex
+        self._reports = reports
+        self._id = job
+        self.lost_evidence = False
         self._pending = deque(task for task in tasks if not task.done and not task.failure)
         self._running: dict[str, tuple[Task, int]] = {}
         self._missed_checks: Counter[str] = Counter()
@@ -67,6 +73,10 @@ class Job:
     def is_slow(self) -> bool:
         """Whether its model is another library's."""
         return self._settings.model.slow
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._settings.model.classes
 
     def __iter__(self) -> Iterator[Event]:
         return chain.from_iterable(self.batches())
@@ -95,6 +105,8 @@ class Job:
                 subscription.trim()
             for name in {event.stream for event in events} - self._running.keys():
                 subscription.drop(name)
+        while any(one.evidence_pending for one in self._statuses(services.workers)):
+            time.sleep(EVIDENCE_POLL_S)
 
     def _start_what_fits(self, services: Services, subscription: Subscription) -> Iterator[Event]:
         most = ANNOTATED_FILES_PER_WORKER if self._settings.annotate else FILES_PER_WORKER
@@ -117,13 +129,15 @@ class Job:
                 task.annotated = annotation_path(self._settings.annotate, task, self.tasks)
             self._note(task)
             subscription.follow(task.name, task.position.seq)
-            settings = replace(self._settings, annotate=task.annotated)
-            services.workers[worker].add(task.source, settings, claim)
+            task.claimed_seq, (first, *later) = claim.position.seq, task.recordings
+            settings = replace(task.settings, annotate=task.annotated, followed_by=tuple(later))
+            services.workers[worker].add(first, settings, claim)
             self._running[task.name] = task, worker
 
     def _claim(self, store: Store, task: Task) -> Claim:
         """Another job's stream is never touched: a new task takes the next free name."""
-        while not (claim := store.claim(task.name, f"{self._id} {task.key}", task.position)):
+        job, remembered = task.job(self._id), self._reports.remembered(task)
+        while not (claim := store.claim(task.name, job, task.position, remembered)):
             if task.position.seq:
                 raise _TaskError(f"cannot resume: in this Redis, {task.name} is another job's")
             task.name = self._names.take(task.source.name)
@@ -132,6 +146,7 @@ class Job:
     def _account(self, events: list[Event]) -> None:
         if self._journal:
             self._journal.write([one for one in events if isinstance(one, DetectionsEvent)])
+        self._reports.add([(self._running[event.stream][0], event) for event in events])
         for event in events:
             if event.stream not in self._running:  # it ended earlier in this batch
                 continue
@@ -144,6 +159,7 @@ class Job:
                 del self._running[task.name]
                 task.done = event.type == FINISHED
                 task.failure = None if task.done else event.cause
+                self._reports.end(task)
                 self._note(task)
 
     def _note(self, task: Task) -> None:
@@ -156,19 +172,28 @@ class Job:
             )
             self._journal.note(entry)
 
-    def _check(self, workers: Sequence[Worker], *, idle: bool) -> list[StreamEvent]:
-        """Collects the workers' counts, and fails the streams that ended without a word."""
+    def _statuses(self, workers: Sequence[Worker]) -> list[WorkerStatus]:
+        """Also tells of their troubles."""
         statuses = [worker.status() for worker in workers]
         trouble = next((status.trouble for status in statuses if status.trouble), None)
         if trouble != self._trouble:
             log.warning(f"The streams wait: {trouble}" if trouble else "The streams go on")
             self._trouble = trouble
+        if not self.lost_evidence:
+            for cause in {one.evidence_trouble for one in statuses} - {None}:
+                log.warning("error: evidence is not kept: %s", cause)
+                self.lost_evidence = True
+        return statuses
+
+    def _check(self, workers: Sequence[Worker], *, idle: bool) -> list[StreamEvent]:
+        """Collects the workers' counts, and fails the streams that ended without a word."""
+        statuses = self._statuses(workers)
         streams = {name: one for status in statuses for name, one in status.streams.items()}
         vanished = []
         for name, (task, _) in self._running.items():
             if status := streams.get(name):
                 task.live, task.dropped = status.live, sum(status.counts.dropped.values())
-                task.expected_frames = status.expected_frames
+                task.expected_frames = status.expected_frames or task.expected_frames
             elif idle:
                 self._missed_checks[name] += 1
                 if self._missed_checks[name] >= VANISHED_CHECKS:

@@ -15,7 +15,14 @@ from tinywatch.pipeline.events import DetectionsEvent, json_lines
 from tinywatch.pipeline.store import Position
 
 MAX_LINE_BYTES = 1 << 20
-OPENINGS = (b'{"type":"detections",', b'{"version":', b'{"stream":')
+OPENINGS = (
+    b'{"type":"detections",',
+    b'{"version":',
+    b'{"stream":',
+    b'{"type":"object.',
+    b'{"type":"zone.',
+    b'{"type":"line.',
+)
 
 Line = TypeVar("Line", bound=BaseModel)
 
@@ -64,9 +71,15 @@ class Journal:
                 self._append(self._record, header)
             self._files = files.pop_all()
 
-    def close(self) -> None:
-        with suppress(OSError):  # every line was flushed, or its failure has been reported
-            self._files.close()
+    def close(self, *, discard: bool = False) -> None:
+        with suppress(OSError), self._files:  # all was flushed, or its failure has been reported
+            for file in (self._events, self._record) if discard else ():
+                Path(file.name).unlink()
+
+    def events(self) -> Iterator[DetectionsEvent]:
+        """Those of earlier runs."""
+        self._events.seek(0)
+        return read_lines(self._events, DetectionsEvent)
 
     def write(self, events: Sequence[DetectionsEvent]) -> None:
         self._append(self._events, *events)
@@ -77,8 +90,7 @@ class Journal:
     def _read_events(self) -> set[str]:
         """Finds each stream's position, and returns the models that the events name."""
         models = set()
-        self._events.seek(0)
-        for event in self._lines(self._events, DetectionsEvent):
+        for event in self.events():
             if event.seq != self.positions.get(event.stream, Position()).seq:
                 raise UsageError(f"{self._path} lacks or repeats events of {event.stream}")
             self.positions[event.stream] = Position.after(event)
@@ -87,29 +99,15 @@ class Journal:
 
     def _read_record(self) -> bool:
         self._record.seek(0)
-        earlier = next(self._lines(self._record, Header), None)
+        earlier = next(read_lines(self._record, Header), None)
         if earlier is None:
             return False
         for option, value in earlier.settings.items():
             if self.header.settings.get(option) != value:
                 raise UsageError(f"{self._path} was made with another {option}")
         self.header = earlier
-        self.entries = {entry.source: entry for entry in self._lines(self._record, Entry)}
+        self.entries = {entry.source: entry for entry in read_lines(self._record, Entry)}
         return True
-
-    def _lines(self, file: BinaryIO, kind: type[Line]) -> Iterator[Line]:
-        """Reads on from where the file is, and cuts off a torn last line."""
-        while line := file.readline(MAX_LINE_BYTES):
-            if not line.strip():
-                continue
-            if _is_torn(line):
-                file.truncate(file.tell() - len(line))
-                file.seek(0, os.SEEK_END)
-                return
-            try:
-                yield kind.model_validate_json(line if line.endswith(b"\n") else b"")
-            except ValidationError:
-                raise UsageError(f"{file.name} is not as `detect --out` wrote it") from None
 
     def _append(self, file: BinaryIO, *lines: BaseModel) -> None:
         with self._errors():
@@ -122,6 +120,21 @@ class Journal:
             yield
         except OSError as error:
             raise TinywatchError(f"cannot write {self._path}: {error.strerror}") from None
+
+
+def read_lines(file: BinaryIO, kind: type[Line]) -> Iterator[Line]:
+    """Reads on from where the file is, and cuts off a torn last line."""
+    while line := file.readline(MAX_LINE_BYTES):
+        if not line.strip():
+            continue
+        if _is_torn(line):
+            file.truncate(file.tell() - len(line))
+            file.seek(0, os.SEEK_END)
+            return
+        try:
+            yield kind.model_validate_json(line if line.endswith(b"\n") else b"")
+        except ValidationError:
+            raise UsageError(f"{file.name} is not as `detect` wrote it") from None
 
 
 def _is_torn(line: bytes) -> bool:

@@ -13,6 +13,7 @@ from tinywatch.pipeline.encoder import is_ours
 from tinywatch.pipeline.journal import Journal
 from tinywatch.pipeline.sources import Source, expand, name_variants
 from tinywatch.pipeline.store import Position
+from tinywatch.pipeline.stream import Settings
 
 
 @dataclass(eq=False)
@@ -34,6 +35,19 @@ class Task:
     done: bool = False
     failure: str | None = None
     annotated: Path | None = None
+    parts: tuple[Source, ...] = ()
+    """The recordings that are joined."""
+    settings: Settings = field(init=False, repr=False)
+    claimed_seq: int = 0
+    """The first that this run publishes."""
+
+    @property
+    def recordings(self) -> tuple[Source, ...]:
+        return self.parts or (self.source,)
+
+    def job(self, job: str) -> str:
+        """What its stream in Redis belongs to."""
+        return f"{job} {self.key}"
 
 
 class Names:
@@ -98,6 +112,7 @@ def name_tasks(tasks: Sequence[Task], journal: Journal | None) -> Names:
         entry = entries.get(task.key)
         task.name = entry.stream if entry else names.take(task.source.name)
         task.position = positions.get(task.name, Position())
+        task.claimed_seq = task.position.seq
         if entry and entry.size_bytes == task.size_bytes:
             task.done = entry.finished_at_seq == task.position.seq
     if strays := positions.keys() - names.taken:

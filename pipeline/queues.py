@@ -90,6 +90,7 @@ class Queues:
             if batching.is_clogged(stream, shot):
                 stream.counts.dropped[REDIS] += 1
             elif not stream.ended.is_set():
+                shot.original = shot.original if batching.keeps_frame(stream, shot) else None
                 stream.unpublished.append(shot)
                 self._publishable.notify()
 
@@ -145,15 +146,16 @@ class Queues:
             lane.chunk_frames = lane.size.frames(cameras=any(one.live for one in self._room))
             for (stream, shot), found in zip(chunk, answer.found, strict=True):
                 shot.found, shot.picture = found, NO_PICTURE
-                shot.original = shot.original if shot.settings.annotate else None
+                shot.original = shot.original if batching.keeps_frame(stream, shot) else None
                 stream.counts.detecting_s += answer.busy_s / len(chunk)
             self._publishable.notify()
 
-    def take_ready(self) -> list[Ready]:
-        """Waits until some stream has something to publish."""
+    def take_ready(self, timeout_s: float | None = None) -> list[Ready]:
+        """Waits until some stream has something to publish. Empty after the timeout."""
         with self._lock:
             while not (ready := {s: items for s in self._room if (items := self._ready(s))}):
-                self._publishable.wait()
+                if not self._publishable.wait(timeout_s):
+                    return []
             for stream, items in ready.items():
                 for _ in items:
                     stream.unpublished.popleft()

@@ -1,5 +1,6 @@
 """The thread that decodes, samples and scales one stream."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -11,16 +12,20 @@ from tinywatch.model.layout import Size
 from tinywatch.pipeline.container import NotVideoError, RefusedError, VideoError
 from tinywatch.pipeline.dialler import Dialler
 from tinywatch.pipeline.events import FAILED, FINISHED, MODEL_CHANGED, OFFLINE, ONLINE, StreamEvent
+from tinywatch.pipeline.evidence.taping import Taping
 from tinywatch.pipeline.feed import Feed
 from tinywatch.pipeline.frames import Frame, Scaler
 from tinywatch.pipeline.health import is_blank
 from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.reconnect import Attempts
+from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.stream import Shot, Stream
+from tinywatch.pipeline.timeline import Timeline
 from tinywatch.pipeline.timing import Sampler
 from tinywatch.pipeline.video import Video
 
 BLANK_CHECK_EVERY_S = 1.0
+NAMED_FAILURES = 3
 GLANCE = Size(160, 120)  # enough to tell which frames to show the teacher
 
 
@@ -38,8 +43,13 @@ class Reader:
         queues: Outlet,
         turns: Turns,
         to_teacher: Callable[[Stream, Shot], None] = lambda *_: None,
+        await_evidence: Callable[[Stream], None] = lambda _: None,
     ) -> None:
         """`to_teacher` gets a camera's frames for as long as it learns and has no student."""
+        self._await_evidence = await_evidence
+        self._taping = Taping(stream)
+        self._timeline = Timeline()
+        self._sampler = Sampler(None)
         self._to_teacher = to_teacher
         self._stream = stream
         self._queues = queues
@@ -53,7 +63,7 @@ class Reader:
 
     def run(self) -> None:
         """Reads a file to its end, and a camera again and again, until the stream has ended."""
-        with closing(Dialler(self._stream.source)) as dialler:
+        with closing(Dialler(self._stream.source)) as dialler, closing(self._taping):
             self._keep_reading(dialler)
 
     def _keep_reading(self, dialler: Dialler) -> None:
@@ -62,45 +72,79 @@ class Reader:
             started_s = time.monotonic()
             self._online = False
             try:
-                video, self._opened_in_s = dialler.open(self._attempts.patience_s)
-                with video:
-                    stream.live, stream.expected_frames = video.live, video.expected_frames
-                    if video.live:
-                        Feed(video, stream, self._turns, self._take_live).run()
-                    else:
-                        self._play(video)
+                damaged = (
+                    self._play_joined() if stream.settings.followed_by else self._read(dialler)
+                )
             except TinywatchError as error:
                 self._fail(error, time.monotonic() - started_s)
             except Exception as error:  # one stream's surprise must not leave a job waiting
                 self._fail(NotVideoError(f"cannot read it: {type(error).__name__}"), 0.0)
             else:
-                cause = f"damaged frames left out: {video.damaged}" if video.damaged else None
+                cause = f"damaged frames left out: {damaged}" if damaged else None
                 self._end(FINISHED, cause)
 
-    def _play(self, video: Video) -> None:
+    def _read(self, dialler: Dialler) -> int:
+        """Returns how many frames were damaged."""
         stream = self._stream
+        video, self._opened_in_s = dialler.open(self._attempts.patience_s)
+        with video, self._taping.recording(video, self._now_s):
+            stream.live, stream.expected_frames = video.live, video.expected_frames
+            if video.live:
+                Feed(video, stream, self._turns, self._take_live).run()
+            elif self._play(stream.source, video):
+                self._check_reached()
+        return video.damaged
+
+    def _play_joined(self) -> int:
+        """A recording that fails leaves a gap, and fails the stream once the others are read."""
+        stream, failures, damaged = self._stream, [], 0
+        for source in stream.source, *stream.settings.followed_by:
+            try:
+                with Video(source) as video, self._taping.recording(video, self._now_s):
+                    goes_on = self._play(source, video)
+                damaged += video.damaged
+                if not goes_on:
+                    break
+            except TinywatchError as error:
+                failures.append(f"{source.shown}: {error}")
+        if failures:
+            more = f"; and {len(failures) - NAMED_FAILURES} more" * (len(failures) > NAMED_FAILURES)
+            raise VideoError("; ".join(failures[:NAMED_FAILURES]) + more)
+        self._check_reached()
+        return damaged
+
+    def _play(self, source: Source, video: Video) -> bool:
+        """Returns whether it was played to its end."""
+        stream, timeline, sampler = self._stream, self._timeline, self._sampler
         wanted = stream.settings.frames or slice(None)
         first = wanted.start or 0
-        sampler = Sampler(stream.fps)
-        began = video.recorded_at
-        decoded = 0
-        for frame in video.frames(self._turns.file_turn):
-            decoded = frame.index + 1
+        timeline.begin(source, video, stream.settings)
+        for decoded in video.frames(self._turns.file_turn):
             stream.counts.received += 1
             if stream.ended.is_set():
-                return
+                return False
+            if not (frame := timeline.place(decoded)):
+                continue
             self._go_online()
             if wanted.stop is not None and frame.index >= wanted.stop:
-                return
+                return False
             sampler.set_fps(stream.fps, frame.pts_s)
             # The sampler sees what was published before too, so a resumed run picks the same.
             due = frame.index >= first and sampler.is_due(frame.pts_s)
             if due and frame.index >= stream.claim.position.frame:
                 shot = self._shoot(frame, datetime.now(UTC))
-                shot.recorded_at = began and began + timedelta(seconds=frame.pts_s)
+                shot.recorded_at = timeline.filmed_at(frame)
+                self._await_evidence(stream)
                 self._queues.put(stream, shot)
-        if decoded <= first:
-            raise VideoError(f"it has {decoded} frames, so none from frame {first}")
+        return True
+
+    def _now_s(self) -> float:
+        return time.time() if self._stream.live else self._timeline.next_s
+
+    def _check_reached(self) -> None:
+        count, wanted = self._timeline.next_index, self._stream.settings.frames or slice(None)
+        if count <= (wanted.start or 0):
+            raise VideoError(f"it has {count} frames, so none from frame {wanted.start}")
 
     def _take_live(self, frame: Frame, age_s: float) -> None:
         self._go_online()
@@ -118,11 +162,20 @@ class Reader:
             self._model = settings.model.name
             self._queues.announce(stream, stream.change(MODEL_CHANGED, model=self._model))
         glance = stream.live and settings.teacher_serves
-        size = GLANCE if glance else settings.model.size_for(frame.size)
-        picture = self._scaler.picture(frame, size)
+        size = GLANCE if glance else settings.framing.canvas(frame.size, settings.model.size_for)
+        picture = self._scaler.picture(frame, size, settings.framing.region)
         stream.counts.reading_s = time.thread_time()
-        original = frame if settings.annotate or (stream.live and settings.teacher) else None
-        return Shot(frame.index, frame.pts_s, frame.size, arrived, settings, picture, original)
+        original = frame if settings.keeps_frames or (stream.live and settings.teacher) else None
+        shot = Shot(frame.index, frame.pts_s, frame.size, arrived, settings, picture, original)
+        taping = self._taping
+        if settings.evidence:
+            shot.main_cue, shot.cue = taping.cues(
+                arrived.timestamp() if stream.live else frame.pts_s
+            )
+        if settings.annotate or not stream.live:
+            shot.other_bytes = taping.fresh_bytes + 2 * math.prod(frame.size) * bool(original)
+        taping.fresh_bytes = 0
+        return shot
 
     def _go_online(self) -> None:
         if not self._online:

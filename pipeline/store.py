@@ -90,6 +90,7 @@ class Claim:
     stream: str
     owner: str
     position: Position
+    job: str = ""
     remembered: Remembered = field(default=Remembered(), repr=False)
 
 
@@ -248,7 +249,7 @@ class Store:
             pipe.hset(state, mapping=fields | position._asdict() | _filled(memory))
             pipe.hdel(state, "ended")
             pipe.sadd(keys.STREAMS, stream)
-            return Claim(stream, owner, position, memory)
+            return Claim(stream, owner, position, job, memory)
 
         claim: Claim | None = self.redis.transaction(attempt, state, value_from_callable=True)
         return claim

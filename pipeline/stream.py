@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -12,14 +13,17 @@ from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.framing import Framing
 from tinywatch.model.layout import Size, shrunk
 from tinywatch.pipeline.events import DEGRADED, FAILED, MODEL_CHANGED, OFFLINE, StreamEvent
+from tinywatch.pipeline.evidence.tape import Cue
 from tinywatch.pipeline.frames import Frame
 from tinywatch.pipeline.health import Cost, Counts, Health
 from tinywatch.pipeline.learning.records import Learning
+from tinywatch.pipeline.service.spec import Options
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim
 from tinywatch.pipeline.watch.rules import Rules
 
 LIVE_FPS = 5.0
+CLIP_SIDE_S = 5.0
 OWN_SIZE_PX = 1920  # for a model that scales pictures itself
 
 
@@ -69,8 +73,21 @@ class Settings:
     evidence: Path | Literal["archive"] | None = None
     """Where snapshots and clips go."""
     main_source: Source | None = None
+    followed_by: tuple[Source, ...] = ()
+    """The recordings that continue a file."""
+
+    @cached_property
+    def clip_before_s(self) -> float | None:
+        """None if no clips are made."""
+        if not (self.evidence and self.rules.wants_clips):
+            return None
+        return CLIP_SIDE_S if self.rules.clip_before is None else self.rules.clip_before
 
     @property
+    def clip_after_s(self) -> float:
+        return CLIP_SIDE_S if self.rules.clip_after is None else self.rules.clip_after
+
+    @cached_property
     def keeps_frames(self) -> bool:
         """Whether a frame is still needed when its boxes are known."""
         return bool(self.annotate or (self.evidence and self.rules.wants_snapshots))
@@ -79,6 +96,11 @@ class Settings:
     def teacher_serves(self) -> bool:
         """Whether there is no student yet."""
         return self.teacher is not None and self.teacher.model.name == self.model.name
+
+
+def query_of(options: Options, class_ids: tuple[int, ...], framing: Framing) -> Query:
+    across, faint = bool(options.across_classes), options.track is not False
+    return Query(options.min_score, options.iou, class_ids or None, across, faint, framing.tiles)
 
 
 @dataclass(slots=True, eq=False)
@@ -94,17 +116,21 @@ class Shot:
     picture: Picture
     """At the model's input size. Emptied once `found` is set."""
     original: Frame | None = None
-    """Kept only to be annotated, or shown to a teacher."""
+    """Kept only to be annotated, to be a snapshot, or to be shown to a teacher."""
     recorded_at: datetime | None = None
     queued_s: float = 0.0
     found: Detections | None = None
     audit: bool = False
+    main_cue: Cue | None = None
+    cue: Cue | None = None
+    """Its moment in the camera's main stream, and in its own."""
+    snapshot: str | None = None
+    other_bytes: int = 0
+    """What it keeps in memory beside its picture, where their number alone does not bound that."""
 
     @property
     def held_bytes(self) -> int:
-        return self.picture.nbytes + (
-            2 * self.size.width * self.size.height if self.original else 0
-        )
+        return self.picture.nbytes + self.other_bytes
 
 
 @dataclass(eq=False)
@@ -118,6 +144,8 @@ class Stream:
     """The type of its latest change of state."""
     cause: str | None = None
     last_error: str | None = None
+    evidence_trouble: str | None = None
+    main_trouble: str | None = None
     counts: Counts = field(default_factory=Counts)
     health: Health = field(default_factory=Health)
     ended: threading.Event = field(default_factory=threading.Event)
@@ -154,6 +182,7 @@ class Stream:
             cost=self.health.cost,
             counts=self.counts.copy(),
             learning=learning,
+            evidence_trouble=self.evidence_trouble or self.main_trouble,
         )
 
 
@@ -171,3 +200,4 @@ class StreamStatus:
     cost: Cost | None
     counts: Counts
     learning: Learning | None
+    evidence_trouble: str | None

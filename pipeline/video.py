@@ -45,6 +45,8 @@ class Video:
         self.live = source.is_url and (
             self.kind == "rtsp" or not (self.container.duration or sized)
         )
+        self.on_packet: Callable[[av.Packet[av.VideoStream]], None] = lambda _: None
+        """Whoever reads the video calls it with each of its packets."""
         self._counter = FrameCounter()
         self._bad_packets = 0
         self._bad_pictures = 0
@@ -58,6 +60,7 @@ class Video:
         self.close()
 
     def close(self) -> None:
+        self.on_packet = lambda _: None  # or a cycle would keep its decoder until a collection
         self.container.close()
 
     @property
@@ -129,6 +132,7 @@ class Video:
             for packet in self.container.demux():
                 self._extent.add(packet)
                 if packet.size and packet.stream is self.track:
+                    self.on_packet(packet)  # type: ignore[arg-type]
                     yield packet  # type: ignore[misc]
         except av.FFmpegError:
             self._extent.tear()

@@ -10,6 +10,7 @@ from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.detector import Failure, Request
 from tinywatch.pipeline.dispatch import CHUNKS_PER_DETECTOR, SLOW, Dispatcher, Line, Team
 from tinywatch.pipeline.events import DEGRADED, FAILED, OFFLINE, ONLINE
+from tinywatch.pipeline.evidence.clerk import Clerk
 from tinywatch.pipeline.learning.tutor import Tutor
 from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.publisher import Publisher
@@ -31,6 +32,8 @@ class WorkerStatus:
     """Why it cannot publish just now."""
     engines: frozenset[str]
     """Those that have answered it."""
+    evidence_pending: int = 0
+    evidence_trouble: str | None = None
 
 
 class Worker(Protocol):
@@ -46,14 +49,15 @@ class StreamWorker:
         self._queues = Queues()
         self._turns = Turns(cores)
         self._engines: frozenset[str] = frozenset()
-        self._publisher = Publisher(store, self._queues)
+        self._clerk = Clerk(store)
+        self._publisher = Publisher(store, self._queues, self._clerk)
         self._dispatchers = {
             False: Dispatcher(lambda name: connect(name, False)),
             True: Dispatcher(lambda name: connect(name, True), SLOW),
         }
         self._next_sender = {slow: threading.Lock() for slow in self._dispatchers}
         self.tutor = Tutor(store, self._queues, self._dispatchers[True])
-        loops = self._publisher.run, self._assess_streams, self.tutor.run
+        loops = self._publisher.run, self._assess_streams, self.tutor.run, self._clerk.run
         self._threads = [_start(loop) for loop in loops]
         self._senders: list[threading.Thread] = []
 
@@ -68,7 +72,9 @@ class StreamWorker:
         self.remove(claim.stream)
         stream = Stream(source, settings, claim, live=source.is_url)
         self._queues.add(stream)
-        _start(Reader(stream, self._queues, self._turns, self.tutor.see).run)
+        _start(
+            Reader(stream, self._queues, self._turns, self.tutor.see, self._clerk.await_room).run
+        )
 
     def update(self, name: str, settings: Settings) -> None:
         """Takes effect at the stream's next frame, on the same connection."""
@@ -87,14 +93,15 @@ class StreamWorker:
         streams = {
             one.claim.stream: one.status(learning.get(one)) for one in self._queues.streams()
         }
-        return WorkerStatus(streams, self._publisher.trouble, self._engines | self.tutor.engines)
+        engines, clerk = self._engines | self.tutor.engines, self._clerk
+        return WorkerStatus(streams, self._publisher.trouble, engines, clerk.pending, clerk.trouble)
 
     def stop(self) -> None:
-        """Ends every stream where it is, and waits for its annotated video to be closed."""
+        """Ends every stream where it is, and waits for its annotated video and its evidence."""
         for stream in self._queues.streams():
             self._queues.abort(stream, stream.change(OFFLINE, "stopped"))
         deadline_s = time.monotonic() + STOP_TIMEOUT_S
-        while self._queues.streams() and time.monotonic() < deadline_s:
+        while (self._queues.streams() or self._clerk.pending) and time.monotonic() < deadline_s:
             time.sleep(0.02)
 
     def _named(self, name: str) -> list[Stream]:
@@ -119,7 +126,7 @@ class StreamWorker:
             if failure := answer.failures.get(shot.settings.model.digest):
                 self._abort(stream, failure)
             elif shot.settings.teacher:
-                self.tutor.see(stream, shot, found)
+                self.tutor.see(stream, shot, found.reported())
         self._engines |= answer.engines
         self._queues.settle(chunk, answer)
 

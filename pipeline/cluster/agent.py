@@ -15,7 +15,16 @@ from tinywatch.pipeline.learning.records import Allowance
 from tinywatch.pipeline.service.progress import read_progress
 from tinywatch.pipeline.service.status import Activities, Activity, State
 from tinywatch.pipeline.sources import Source
-from tinywatch.pipeline.store import Claim, HashReader, Position, Store, StoreError, read_record
+from tinywatch.pipeline.store import (
+    GOING_ON,
+    Claim,
+    HashReader,
+    Position,
+    Remembered,
+    Store,
+    StoreError,
+    read_record,
+)
 from tinywatch.pipeline.stream import Settings, StreamStatus
 from tinywatch.pipeline.worker import StreamWorker, WorkerStatus
 
@@ -85,6 +94,11 @@ class Agent:
                 supervised=True,
                 held=held,
                 teacher=order.teacher,
+                framing=order.framing,
+                rules=order.rules,
+                start=order.start,
+                evidence="archive",
+                main_source=Source.parse(order.main_source) if order.main_source else None,
             )
             if running and running.owner == stored.owner:
                 if running.settings != settings:
@@ -165,10 +179,13 @@ class Agent:
         ]
         commands = [
             ("HSET", state, "owner", owner, "commits", "0", "worker", self._name, "mark", mark),
-            ("HMGET", state, "seq", "frame"),
+            ("HMGET", state, *GOING_ON),
         ]
         if replies := self._store.guarded(still_ours, commands):
-            self._worker.add(source, settings, Claim(name, owner, Position(*map(int, replies[1]))))
+            seq, frame, *remembered = replies[1]
+            position = Position(int(seq), int(frame))
+            claim = Claim(name, owner, position, job, Remembered.of(remembered))
+            self._worker.add(source, settings, claim)
 
 
 def _detecting(status: StreamStatus) -> float:
@@ -193,4 +210,6 @@ def _activity(status: StreamStatus, trouble: str | None) -> Activity:
         cores=status.cost and round(status.cost.cores, 4),
         detectors=status.cost and round(status.cost.detectors, 4),
         learning=status.learning,
+        evidence_dropped=counts.evidence_dropped,
+        evidence_trouble=status.evidence_trouble,
     )

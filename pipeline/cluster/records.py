@@ -6,8 +6,10 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel
 
 from tinywatch.model.decoding import Query
+from tinywatch.model.framing import Framing
 from tinywatch.pipeline.store import FORMAT_VERSION
 from tinywatch.pipeline.stream import StreamModel, Teacher
+from tinywatch.pipeline.watch.rules import Rules
 
 Role: TypeAlias = Literal["worker", "trial", "cpu", "cuda"]
 """A stream worker, one for streams suspected of crashing theirs, or a detector's device."""
@@ -76,6 +78,10 @@ class Order(BaseModel, frozen=True):
     query: Query
     fps: float | None
     teacher: Teacher | None = None
+    framing: Framing = Framing()
+    rules: Rules = Rules()
+    start: str | None = None
+    main_source: str | None = None
 
 
 class Brief(BaseModel, frozen=True):

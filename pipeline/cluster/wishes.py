@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from tinywatch.model.decoding import Query
 from tinywatch.model.layout import Size
 from tinywatch.pipeline.cluster.places import Goal
 from tinywatch.pipeline.cluster.records import Order
 from tinywatch.pipeline.service.catalog import Catalog, Wanted
 from tinywatch.pipeline.service.models import Revision
 from tinywatch.pipeline.service.progress import Progress, read_progress
-from tinywatch.pipeline.stream import StreamModel, Teacher
+from tinywatch.pipeline.stream import StreamModel, Teacher, query_of
 
 
 class Wishes:
@@ -41,22 +40,26 @@ class Wishes:
 
     def _order(self, name: str, wanted: Wanted) -> str:
         options, model, class_ids, taught_by = self._catalog.resolve(wanted.spec, name)
-        query = Query(
-            options.min_score, options.iou, class_ids or None, bool(options.across_classes)
-        )
+        framing = model.framing.changed(options.region, options.tiles)
         teacher = None
         if taught_by:
             classes = frozenset(map(str.casefold, options.classes or model.classes))
             # Whatever its kind, a teacher's frames go the slow way.
             teacher = Teacher(replace(_known(taught_by), slow=True), taught_by.min_scores, classes)
-        source, fps = wanted.spec.source, options.fps
+        source, rules = wanted.spec.source, options.rules
+        if source.startswith("/") and rules.snapshot is None:  # they would push out the cameras'
+            rules = rules.model_copy(update={"snapshot": False})
         order = Order(
             job=wanted.job,
             source=source,
             model=_known(model),
-            query=query,
-            fps=fps,
+            query=query_of(options, class_ids, framing),
+            fps=options.fps,
             teacher=teacher,
+            framing=framing,
+            rules=rules,
+            start=options.start,
+            main_source=wanted.spec.main_source,
         )
         return order.model_dump_json()
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
@@ -183,6 +184,10 @@ class Rules(Conditions, frozen=True):
     @property
     def named(self) -> dict[str, Zone | Line]:
         return {**(self.zones or {}), **(self.lines or {})}
+
+    @property
+    def tzinfo(self) -> ZoneInfo | None:
+        return time_zone(self.time_zone) if self.time_zone else None
 
     @property
     def has_schedule(self) -> bool:

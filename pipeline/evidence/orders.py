@@ -1,0 +1,64 @@
+"""A snapshot or a clip that an event has been promised, and how each is made."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+from av.video.reformatter import VideoReformatter
+
+from tinywatch.pipeline.evidence.link import EvidenceError
+from tinywatch.pipeline.evidence.tape import Cue
+from tinywatch.pipeline.frames import Frame, Scaler
+
+QUANTIZER = "4"  # about 85 on libjpeg's scale
+
+
+class Darkroom:
+    """Makes JPEGs with FFmpeg, which unlike Pillow gives up the GIL meanwhile."""
+
+    def __init__(self) -> None:
+        self._scaler = Scaler()
+        self._reformatter = VideoReformatter()
+
+    def jpeg(self, frame: Frame) -> bytes:
+        upright = av.VideoFrame.from_numpy_buffer(self._scaler.picture(frame, frame.size), "rgb24")
+        encoder = av.CodecContext.create("mjpeg", "w")
+        assert isinstance(encoder, av.VideoCodecContext)
+        encoder.width, encoder.height = frame.size
+        encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuvj420p", Fraction(1), 1
+        encoder.options = {"qmin": QUANTIZER, "qmax": QUANTIZER, "huffman": "default"}
+        picture = self._reformatter.reformat(upright, format="yuvj420p", threads=1)
+        return b"".join(map(bytes, encoder.encode(picture)))
+
+
+@dataclass(eq=False)
+class Snapshot:
+    name: str
+    frame: Frame
+    main: Cue | None
+
+    @property
+    def is_ready(self) -> bool:
+        return not self.main or self.main.tape.latest_s >= self.main.at_s
+
+    def make(self, darkroom: Darkroom) -> bytes:
+        """Of the main stream if that has the moment whole, and else of the frame itself."""
+        frame = self.frame
+        with suppress(EvidenceError):
+            frame = self.main.tape.still(self.main.at_s) if self.main else frame
+        return darkroom.jpeg(frame)
+
+
+@dataclass(eq=False)
+class Clip:
+    name: str
+    cue: Cue
+    to_s: float
+
+    @property
+    def is_ready(self) -> bool:
+        return self.cue.tape.latest_s > self.to_s
+
+    def make(self, darkroom: Darkroom) -> bytes:
+        return self.cue.tape.clip(self.cue.from_s, self.to_s)

@@ -1,0 +1,37 @@
+"""The `--events` file: each event of an object once, however often the job is resumed."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+from tinywatch.pipeline.events import CLOSED_BY, ObjectEvent, json_lines
+from tinywatch.pipeline.journal import read_lines
+
+
+class EventLog:
+    def __init__(self, file: BinaryIO) -> None:
+        """Raises UsageError if the file holds anything else."""
+        self._file = file
+        self._earlier: set[str] = set()
+        self._open: dict[str, dict[str, ObjectEvent]] = defaultdict(dict)
+        """For each stream, by the id that its second event will have."""
+        file.seek(0)
+        for event in read_lines(file, ObjectEvent):
+            self._earlier.add(event.id)
+            self._note(event)
+
+    def write(self, events: Iterable[ObjectEvent]) -> None:
+        new = [event for event in events if event.id not in self._earlier and self._note(event)]
+        self._file.write(json_lines(new))
+        self._file.flush()
+
+    def close_pairs(self, stream: str, **changes: Any) -> None:
+        self.write([one.closing(**changes) for one in reversed(self._open[stream].values())])
+
+    def _note(self, event: ObjectEvent) -> bool:
+        """False for the second of a pair that is not open."""
+        if event.type in CLOSED_BY:
+            self._open[event.stream][event.closing_id] = event
+        elif event.type in CLOSED_BY.values():
+            return self._open[event.stream].pop(event.id, None) is not None
+        return True
