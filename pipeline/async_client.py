@@ -63,6 +63,10 @@ class AsyncClient:
     models = _in_thread(Client.models)
     model = _in_thread(Client.model)
     forget_group = _in_thread(Client.forget_group)
+    add_sink = _in_thread(Client.add_sink)
+    remove_sink = _in_thread(Client.remove_sink)
+    sinks = _in_thread(Client.sinks)
+    test_sink = _in_thread(Client.test_sink)
 
     async def wait(self, name: str, timeout_s: float | None = None) -> StreamInfo:
         """As `Client.wait`. It holds no thread in between, so it can be cancelled."""

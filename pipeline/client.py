@@ -27,6 +27,10 @@ from tinywatch.pipeline.service.scale import Scale
 from tinywatch.pipeline.service.sheet import Sheet, read_sheet
 from tinywatch.pipeline.service.status import Status, StreamInfo, read_status
 from tinywatch.pipeline.service.submit import Submission, model_path
+from tinywatch.pipeline.sinks import edits
+from tinywatch.pipeline.sinks.book import SinkInfo, describe_sinks, named, read_sinks
+from tinywatch.pipeline.sinks.line import Outcome
+from tinywatch.pipeline.sinks.trial import send_sample
 from tinywatch.pipeline.sources import PathLike, check_name, mend_name
 from tinywatch.pipeline.store import RedisAwayError, Store, read_record, redis_errors
 from tinywatch.pipeline.subscription import Start
@@ -238,6 +242,20 @@ class Client:
         """Deletes a consumer group's positions, so that it holds back no trimming."""
         if not forget_group(self._store.redis, check_name(group, "group")):
             raise UsageError(f"there is no group {group}")
+
+    def add_sink(self, name: str, url: str, /, *, replace: bool = False, **settings: Any) -> None:
+        """Has the service pass events on, from now. `replace` edits one, and keeps its backlog."""
+        edits.add_sink(self._catalog, name, {"url": url, **settings}, replace)
+
+    def remove_sink(self, name: str) -> None:
+        edits.remove_sink(self._catalog, name)
+
+    def sinks(self) -> list[SinkInfo]:
+        return describe_sinks(self._store)
+
+    def test_sink(self, name: str, type: str | None = None) -> Outcome:
+        """Sends a sample event, once, from this process. The outcome has `ok` and `detail`."""
+        return send_sample(name, named(read_sinks(self._store), name).spec, type)
 
     def _check_learns(self, stream: str) -> None:
         if not self.stream(stream).teacher:

@@ -12,7 +12,7 @@ import redis
 
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import GAP, DetectionsEvent, Event, StreamEvent, read_change
-from tinywatch.pipeline.store import Store, StoreError, load_script, redis_errors
+from tinywatch.pipeline.store import Command, Store, StoreError, load_script, redis_errors
 from tinywatch.pipeline.subscription import (
     ALL,
     BEGINNING,
@@ -48,8 +48,13 @@ class Member:
         *,
         detections: bool,
         changes: Collection[str],
+        alone: bool = False,
     ) -> None:
-        """`names` None is every stream. `changes` are the other types that it wants."""
+        """`names` None is every stream. `changes` are the other types that it wants.
+
+        `alone` is for a group that has one member at a time. It gets all changes, whatever its
+        choice, and first of all what any member before it left unhandled.
+        """
         self._store = store
         self._redis = store.redis
         self._script = load_script(store.redis, "group.lua")
@@ -59,6 +64,9 @@ class Member:
         # All streams' changes lie in one key, and a member must not use up those of another choice.
         choice = hashlib.sha256(repr((names and sorted(names), sorted(changes))).encode())
         self._changes_group = f"{group} {choice.hexdigest()[:12]}" if changes else None
+        if alone:
+            self._changes_group = f"{group} all"
+        self._alone = alone
         self._positions: dict[str, bytes] = {}
         self._due: list[str] = []
         """Keys that were seen to have new entries."""
@@ -85,8 +93,21 @@ class Member:
 
     @redis_errors()
     def acknowledge(self, receipt: tuple[str, bytes]) -> None:
+        self._redis.execute_command(*self.acknowledgement(receipt))
+
+    def acknowledgement(self, receipt: tuple[str, bytes]) -> Command:
         key, entry_id = receipt
-        self._redis.xack(key, self._changes_group if key == keys.EVENTS else self._group, entry_id)
+        group = self._changes_group if key == keys.EVENTS else self._group
+        return "XACK", key, str(group), entry_id.decode()
+
+    @redis_errors()
+    def forget_unchosen(self) -> None:
+        """Deletes the group's positions in the detections that this member does not read."""
+        _forget_detections(self._redis, self._group, self._chosen)
+
+    @property
+    def _chosen(self) -> Collection[str]:
+        return (self._names or [ALL]) if self._detections else []
 
     def close(self) -> None:
         presence, self._presence = self._presence, None
@@ -98,7 +119,7 @@ class Member:
     @redis_errors()
     def _join(self, start: Start) -> None:
         """Where the group has been before, it misses nothing: also not a stream that is new."""
-        chosen = [f"{self._group} {name}" for name in self._names or [ALL]] * self._detections
+        chosen = [f"{self._group} {name}" for name in self._chosen]
         prefix = f"{self._group} "
         known = {one.decode() for one in self._redis.sscan_iter(keys.GROUPS, f"{prefix}*", 1000)}
         been = {keys.detections(one.removeprefix(prefix)) for one in known}
@@ -161,7 +182,8 @@ class Member:
         self, step: str, sources: list[str], most: int | None = None, starts: Sequence[str] = ()
     ) -> list[Delivery]:
         used: list[str] = []
-        args = [step, self._member, most or self._batch, int(HUNG_AFTER_S * 1000)]
+        hung_after_ms = 0 if self._alone else int(HUNG_AFTER_S * 1000)
+        args = [step, self._member, most or self._batch, hung_after_ms]
         for key, start in zip(sources, starts or [""] * len(sources), strict=True):
             changes = key == keys.EVENTS
             used += [key, keys.EVENTS_TRIMMED if changes else keys.state(keys.stream_of(key))]
@@ -194,14 +216,20 @@ class Member:
 @redis_errors()
 def forget_group(client: Any, group: str) -> bool:
     """Deletes a group's positions. False if it had none."""
-    found = 0
-    for entry in client.sscan_iter(keys.GROUPS, f"{group} *", 1000):
-        found += client.srem(keys.GROUPS, entry)
-    for name in stream_names(client):
-        client.hdel(keys.state(name), f"group:{group}", f"late:{group}")
-        with suppress(redis.ResponseError):  # it has no detections yet
-            found += client.xgroup_destroy(keys.detections(name), group)
+    found = _forget_detections(client, group, ())
     for info in client.xinfo_groups(keys.EVENTS) if client.exists(keys.EVENTS) else []:
         if info["name"].decode().startswith(f"{group} "):
             found += client.xgroup_destroy(keys.EVENTS, info["name"])
     return found > 0
+
+
+def _forget_detections(client: Any, group: str, kept: Collection[str]) -> int:
+    found = 0
+    for entry in client.sscan_iter(keys.GROUPS, f"{group} *", 1000):
+        if entry.decode().removeprefix(f"{group} ") not in kept:
+            found += client.srem(keys.GROUPS, entry)
+    for name in () if ALL in kept else stream_names(client) - {*kept}:
+        client.hdel(keys.state(name), f"group:{group}", f"late:{group}")
+        with suppress(redis.ResponseError):  # it has no detections yet
+            found += client.xgroup_destroy(keys.detections(name), group)
+    return found

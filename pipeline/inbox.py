@@ -40,7 +40,7 @@ class Inbox:
             raise UsageError(f'start is "now" or "beginning", not {start!r}')
         self._store = store
         self._names = {check_name(name) for name in streams} or None
-        self._types = _expand([types] if isinstance(types, str) else types)
+        self._types = expand_types([types] if isinstance(types, str) else types)
         detections = bool(self._types & {DETECTIONS, GAP})
         self._reader: Subscription | Member
         if group is None:
@@ -139,7 +139,7 @@ class Inbox:
         return event if chosen and event.type in self._types else None
 
 
-def _expand(patterns: Collection[str]) -> set[str]:
+def expand_types(patterns: Collection[str]) -> set[str]:
     types = set()
     for pattern in patterns:
         if not (matches := matching(TYPES, pattern.lower())):

@@ -20,6 +20,8 @@ PULSES = "tinywatch:pulses"
 LESSONS = "tinywatch:lessons"
 ALLOWANCES = "tinywatch:allowances"
 BULLETIN = "tinywatch:bulletin"
+SINKS = "tinywatch:sinks"
+SINKS_LEASE = "tinywatch:sinks-lease"
 
 
 def detections(stream: str) -> str:
@@ -36,6 +38,10 @@ def state(stream: str) -> str:
 
 def marks(stream: str) -> str:
     return f"tinywatch:marks:{stream}"
+
+
+def sink(sink_id: str) -> str:
+    return f"tinywatch:sink:{sink_id}"
 
 
 def evidence(database: int) -> str:

@@ -33,6 +33,12 @@ def mediamtx():
     return find_program("mediamtx", "mediamtx")
 
 
+def mosquitto(tool=None):
+    """The broker, or its tool of this name, such as `passwd`."""
+    found = fetch_program("mosquitto", f"mosquitto_{tool}")
+    return found if tool else found.parent.parent / "sbin" / "mosquitto"
+
+
 def docker_compose():
     return fetch_program("docker-compose", "docker-compose")
 
@@ -49,3 +55,4 @@ if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     for find in (redis_cli, valkey, redis_7_0, openssl, mediamtx, docker_compose, minio, strace):
         find()
+    mosquitto()

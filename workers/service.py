@@ -20,6 +20,7 @@ from tinywatch.pipeline import keys
 from tinywatch.pipeline.evidence.archive import keep_archive
 from tinywatch.pipeline.service.config import Config, Service
 from tinywatch.pipeline.service.folder import evidence_folder, lasting_redis
+from tinywatch.pipeline.sinks.keeper import keep_sinks
 from tinywatch.pipeline.sources import PathLike
 from tinywatch.pipeline.store import RedisAwayError, Store
 from tinywatch.workers.control import CONFIGURING_S, Alive, Assignment
@@ -51,8 +52,8 @@ def serve(
     """Runs until Ctrl-C, or until `stop` is set.
 
     The arguments override the configuration file's. With `file_wins`, the file also undoes the
-    changes that were made to its streams since it was last read. With `wait`, a Redis or Ray that
-    is not there at the start is waited for, as it always is later.
+    changes that were made to its streams and sinks since it was last read. With `wait`, a Redis or
+    Ray that is not there at the start is waited for, as it always is later.
     """
     read = None if config is None else Config.read(Path(config))
     service = read.service if read else Service()
@@ -64,6 +65,7 @@ def serve(
         url = server.url if server else str(redis)
         _check_redis(url, stop, wait=wait, is_ours=bool(server))
         stack.enter_context(_beside(keep_archive, Store(url), evidence_folder(url)))
+        stack.enter_context(_beside(keep_sinks, Store(url)))
 
         def look_after_redis() -> None:
             if server and server.revive():
@@ -114,7 +116,7 @@ def _check_redis(url: str, stop: threading.Event, *, wait: bool, is_ours: bool) 
                 told = True
                 stop.wait(RETRY_S)
         if is_ours:  # we hold its folder, so whoever had the lease is gone
-            store.guarded([], [("DEL", keys.LEASE, keys.STATUS)])
+            store.guarded([], [("DEL", keys.LEASE, keys.STATUS, keys.SINKS_LEASE)])
         for risk in () if stop.is_set() else store.risks():
             log.warning("Redis: %s; %s", *risk)
 

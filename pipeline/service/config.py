@@ -15,6 +15,8 @@ from tinywatch.pipeline.service.catalog import Limits, at
 from tinywatch.pipeline.service.document import Document
 from tinywatch.pipeline.service.spec import NOT_SETTINGS, Options, SettingError, Spec, parse
 from tinywatch.pipeline.service.submit import located
+from tinywatch.pipeline.sinks.spec import SinkSpec, parse_sink
+from tinywatch.pipeline.sinks.trial import check_sink
 from tinywatch.pipeline.sources import check_name
 
 
@@ -27,6 +29,7 @@ class Service(Limits, frozen=True, extra="forbid"):
 class _Top(Service, frozen=True):
     defaults: Any = None
     streams: Any = None
+    sinks: Any = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Config:
     service: Service
     defaults: Options
     streams: dict[str, Spec]
+    sinks: dict[str, SinkSpec]
     document: Document
 
     @classmethod
@@ -55,7 +59,9 @@ class Config:
                 defaults = parse(Options, _settings(top.defaults))
             with at("streams"):
                 streams = dict(_streams(_settings(top.streams), path.parent))
-        return cls(path, top, defaults, streams, document)
+            with at("sinks"):
+                sinks = dict(_sinks(_settings(top.sinks), path.parent))
+        return cls(path, top, defaults, streams, sinks, document)
 
 
 @contextmanager
@@ -79,4 +85,14 @@ def _streams(values: dict[str, Any], folder: Path) -> Iterator[tuple[str, Spec]]
             spec = parse(Spec, {"source": value} if isinstance(value, str) else _settings(value))
             spec = located(spec, folder)
             name = check_name(name)
+        yield name, spec
+
+
+def _sinks(values: dict[str, Any], folder: Path) -> Iterator[tuple[str, SinkSpec]]:
+    for name, value in values.items():
+        with at(name):
+            spec = parse_sink(
+                {"url": value} if isinstance(value, str) else _settings(value), folder
+            )
+            check_sink(name := check_name(name, "sink"), spec)
         yield name, spec

@@ -1,8 +1,10 @@
 """YAML as plain values, with `${VARIABLE}` filled in and the line of every key."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 from urllib.parse import quote
 
@@ -16,8 +18,9 @@ from tinywatch.pipeline.service.spec import Place, SettingError, setting_name
 from tinywatch.pipeline.watch.rules import NAMED
 
 MAX_VALUES = 1_000_000  # aliases can make a small file a huge one
-MAX_DEPTH = 10
+MAX_DEPTH = 20
 VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)\}|\$\{")
+JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 NULL, MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
@@ -31,7 +34,10 @@ class _Composer(Composer, CParser, Resolver):
 
 
 class Document:
-    """Every scalar stays text, so a stream called `007` or `no` keeps its name."""
+    """Every scalar stays text, so a stream called `007` or `no` keeps its name.
+
+    Only the fields of a sink's `body` have numbers and truth values, as JSON needs them.
+    """
 
     def __init__(self, text: str, variables: Mapping[str, str] = os.environ) -> None:
         """Raises UsageError with the line, and never with its text, which may hold a password."""
@@ -69,6 +75,10 @@ class Document:
             return self._mapping(node, place)
         if isinstance(node, yaml.SequenceNode):
             return [self._plain(item, (*place, number)) for number, item in enumerate(node.value)]
+        within = _keys(place)
+        in_body = within[:1] == ["sinks"] and within[2:3] == ["body"] and within[3:]
+        if in_body and not getattr(node, "style", None) and JSON_LITERAL.fullmatch(node.value):
+            return json.loads(node.value)
         return None if node.tag == NULL else _fill_in(node.value, place, self._variables)
 
     def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
@@ -83,10 +93,11 @@ class Document:
                     merged = one | merged
                 continue
             if not isinstance(key_node, yaml.ScalarNode):
-                raise SettingError("a key must be plain text", place)
+                hint = "; put quotes around a template" * bool(node.flow_style)
+                raise SettingError(f"a key must be plain text{hint}", place)
             if node.flow_style and value_node.tag == NULL and not value_node.value:
                 raise SettingError("put quotes around a value that holds a comma", place)
-            key = key_node.value if _holds_names(place) else setting_name(key_node.value)
+            key = _key(key_node.value, place)
             self._lines[*place, key] = key_node.start_mark.line + 1
             if key in own:
                 raise SettingError("it is given twice", (*place, key))
@@ -94,12 +105,21 @@ class Document:
         return merged | own
 
 
-def _holds_names(place: Place) -> bool:
-    """Whether its keys are the user's own, and not settings. A stream may be called `zones`."""
-    holds = False
-    for key in place:
-        holds = holds if key == "<<" else not holds and key in ("streams", *NAMED)
-    return holds
+def _keys(place: Place) -> list[str | int]:
+    """Without those of merges, and their lists' numbers."""
+    pairs = pairwise(("", *place))
+    return [key for up, key in pairs if key != "<<" and not (up == "<<" and isinstance(key, int))]
+
+
+def _key(text: str, place: Place) -> str:
+    """A setting's name is mended, and the user's own are kept. A stream may be called `zones`."""
+    within, holds_names = _keys(place), False
+    if within[:1] == ["sinks"]:
+        name = setting_name(text)
+        return text if len(within) != 2 else "url" if name == "source" else name
+    for key in within:
+        holds_names = not holds_names and key in ("streams", *NAMED)
+    return text if holds_names else setting_name(text)
 
 
 def _fill_in(text: str, place: Place, variables: Mapping[str, str]) -> str:

@@ -13,6 +13,8 @@ from tinywatch.pipeline.service.config import Config, errors_in
 from tinywatch.pipeline.service.models import Origin
 from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Options, Spec
 from tinywatch.pipeline.service.submit import check_exists, model_path
+from tinywatch.pipeline.sinks.book import place_groups
+from tinywatch.pipeline.sinks.edits import apply_file
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import FORMAT_VERSION, read_record
 
@@ -27,6 +29,8 @@ class Baseline(BaseModel):
     """With a hash in place of each source."""
     models: dict[str, str] = {}
     """The digest of each model's file."""
+    sinks: dict[str, str] = {}
+    """The digest of each one's settings."""
 
 
 class Merged(NamedTuple):
@@ -87,9 +91,12 @@ def apply(
 ) -> list[str]:
     """Changes all that the file asks for, or nothing. Returns what the user has to be told."""
     with errors_in(config.path, config.document):
-        return catalog.change(
+        notes = catalog.change(
             lambda: _Application(config, catalog, file_wins).run(), only_check=only_check
         )
+    if not only_check:
+        place_groups(catalog.store)
+    return notes
 
 
 class _Application:
@@ -114,6 +121,9 @@ class _Application:
             with at("streams", name):
                 self._merge_stream(name)
         catalog.check_all()
+        with at("sinks"):
+            self._notes += apply_file(catalog, config.sinks, self._before.sinks, self._file_wins)
+        self._after.sinks = {name: spec.digest for name, spec in config.sinks.items()}
         catalog.write("HSET", keys.CONFIGS, self._key, self._after.model_dump_json())
         return self._notes
 
