@@ -1,6 +1,7 @@
 """What a sink sends, and when. Nothing here connects to anything."""
 
 import json
+import pickle
 import re
 from contextlib import closing
 from urllib.parse import parse_qs, unquote
@@ -174,9 +175,10 @@ def test_the_file_keeps_a_receivers_own_names_and_numbers(tmp_path):
     (tmp_path / "c.yaml").write_text(
         f"x-both: &both {{URL: '{URL}', Max-Age: 2h}}\nsinks:\n  My-Hook:\n    <<: [*both]\n"
         "    headers: {X-Api-Key: 007}\n"
-        "    body: {chatId: -12, url: '5', Loud: true, streams: [{Zip: 007, n: 1.5}]}\n"
+        "    body: {chatId: -12, url: '5', Loud: True, streams: [{Zip: 007, n: 1.5}]}\n"
     )
-    spec = Config.read(tmp_path / "c.yaml").sinks["My-Hook"]
+    config = pickle.loads(pickle.dumps(Config.read(tmp_path / "c.yaml")))  # as `serve` passes it on
+    spec = config.sinks["My-Hook"]
     assert (spec.max_age, spec.headers) == (7200, {"X-Api-Key": "007"})
     nested = [{"Zip": "007", "n": 1.5}]
     assert spec.body == {"chatId": -12, "url": "5", "Loud": True, "streams": nested}

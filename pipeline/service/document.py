@@ -20,7 +20,7 @@ from tinywatch.pipeline.watch.rules import NAMED
 MAX_VALUES = 1_000_000  # aliases can make a small file a huge one
 MAX_DEPTH = 20
 VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)\}|\$\{")
-JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
+JSON_LITERAL = re.compile(r"(?i:true|false)|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 NULL, MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
@@ -41,7 +41,8 @@ class Document:
 
     def __init__(self, text: str, variables: Mapping[str, str] = os.environ) -> None:
         """Raises UsageError with the line, and never with its text, which may hold a password."""
-        self._variables = variables
+        # It is pickled for the controller, which os.environ cannot be.
+        self._variables = dict(variables) if variables is os.environ else variables
         self._lines: dict[Place, int] = {}
         self._values_left = MAX_VALUES
         try:
@@ -78,7 +79,7 @@ class Document:
         within = _keys(place)
         in_body = within[:1] == ["sinks"] and within[2:3] == ["body"] and within[3:]
         if in_body and not getattr(node, "style", None) and JSON_LITERAL.fullmatch(node.value):
-            return json.loads(node.value)
+            return json.loads(node.value.lower())
         return None if node.tag == NULL else _fill_in(node.value, place, self._variables)
 
     def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
