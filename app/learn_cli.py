@@ -21,7 +21,7 @@ from tinywatch.app.options import (
 )
 from tinywatch.app.output import say
 from tinywatch.app.streams_cli import connect
-from tinywatch.app.train_cli import ARCH
+from tinywatch.app.train_cli import ARCH, Region, Tiles
 from tinywatch.model.errors import UsageError
 
 learning = commands("")
@@ -38,6 +38,8 @@ def learn(
     ] = "",
     teacher: Teacher = None,
     frames: Frames = None,
+    region: Region = None,
+    tiles: Tiles = None,
     minutes: Annotated[float | None, Option(help="The most time to take. Default: 12.")] = None,
     epochs: Annotated[float | None, Option(help="For each round, in place of --minutes.")] = None,
     arch: Annotated[str | None, ARCH] = None,
@@ -61,6 +63,8 @@ def learn(
         classes=split_names(classes),
         teacher=teacher,
         frames=parse_frames(frames),
+        region=region,
+        tiles=tiles,
         minutes=minutes,
         epochs=epochs,
         arch=arch,

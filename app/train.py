@@ -62,6 +62,7 @@ def show_result(trained: "Trained", out: Path, *, as_json: bool = False) -> None
         "model": str(out),
         "arch": model.arch,
         "input_size": model.input_size,
+        **asdict(model.framing),
         "training_pictures": trained.training_pictures,
         "epochs": round(trained.epochs, 2),
         "device": trained.device,

@@ -36,6 +36,12 @@ Classes = Annotated[
 InputSize = Annotated[
     str | None, Option(metavar="WxH", help="The network's input. Default: to suit the boxes.")
 ]
+Region = Annotated[
+    str | None, Option(metavar="X1,Y1,X2,Y2", help="Look only here, in fractions of the picture.")
+]
+Tiles = Annotated[
+    str | None, Option(metavar="CxR", help="Cut into overlapping tiles, for small objects.")
+]
 ARCH = Option(metavar="tinyssd-fast|tinyssd-mobilenet|tinyssd")
 ANY_ARCH = Option(help="tinyssd-fast, tinyssd-mobilenet, tinyssd, ssd300, ssdlite or fasterrcnn.")
 
@@ -48,6 +54,8 @@ def train(
     format: Format = None,
     frames: Frames = None,
     classes: Classes = "",
+    region: Region = None,
+    tiles: Tiles = None,
     minutes: Annotated[float | None, Option(help="How long to take. Default: 4.")] = None,
     epochs: Annotated[
         float | None, Option(help="Passes over the pictures, in place of --minutes.")
@@ -80,6 +88,8 @@ def train(
             format=format,
             frames=parse_frames(frames),
             classes=split_names(classes),
+            region=region,
+            tiles=tiles,
             arch=arch,
             anchors=anchors,
             size=_parse_size(size),
@@ -107,6 +117,8 @@ def evaluate(
     format: Format = None,
     frames: Frames = None,
     classes: Classes = "",
+    region: Region = None,
+    tiles: Tiles = None,
     split: Annotated[
         str | None,
         Option(metavar="train|val|test|all", help="Default: the first of test, val and all."),
@@ -130,6 +142,8 @@ def evaluate(
             format=format,
             frames=parse_frames(frames),
             classes=split_names(classes),
+            region=region,
+            tiles=tiles,
             split=split,
             iou=iou,
             report=report or f"{short_name(model)}.eval.html",
@@ -146,6 +160,8 @@ def anchors(
     format: Format = None,
     frames: Frames = None,
     classes: Classes = "",
+    region: Region = None,
+    tiles: Tiles = None,
     arch: Annotated[str, ARCH] = "tinyssd-fast",
     size: InputSize = None,
     out: Annotated[Path, Option(metavar="FILE.png", help="The picture.")] = Path("anchors.png"),
@@ -162,6 +178,8 @@ def anchors(
         format=format,
         frames=parse_frames(frames),
         classes=split_names(classes),
+        region=region,
+        tiles=tiles,
         arch=arch,
         size=_parse_size(size),
         out=out,

@@ -13,13 +13,13 @@ from torch.nn import functional
 from tinywatch.model.arrays import Picture
 from tinywatch.model.boxes import TINY, area
 from tinywatch.model.dataset import BACKGROUND, IGNORED, Dataset, Truth, pad
+from tinywatch.model.framed import MIN_VISIBLE
 from tinywatch.model.recipe import Recipe
 
 MAX_LOG_STRETCH = 0.1
 AROUND_A_BOX = 0.8  # the share of crops; the rest lie anywhere
 MAX_OFF_CENTRE = 0.4
 MAX_OVERHANG = 0.075  # of a crop, past the picture's edge
-MIN_VISIBLE = 0.5  # a box that is cut to less is neither an example nor background
 PARTLY_HIDDEN = 0.4  # the share of boxes
 HIDDEN_SIDE = (0.2, 0.8)
 MAX_CONTRAST = 0.3

@@ -35,6 +35,18 @@ def iou(a_xyxy: Array, b_xyxy: Array) -> Array:
     return shared / (area(a_xyxy) + area(b_xyxy) - shared).clip(min=TINY)
 
 
+def to_within(boxes_xyxy: Array, part_xyxy: Array) -> Array:
+    """From fractions of a picture to fractions of a part of it. Nothing is clipped."""
+    corner = part_xyxy[..., [0, 1, 0, 1]]
+    return (boxes_xyxy - corner) / (part_xyxy[..., [2, 3, 2, 3]] - corner)
+
+
+def from_within(boxes_xyxy: Array, part_xyxy: Array) -> Array:
+    """The inverse of `to_within`."""
+    corner = part_xyxy[..., [0, 1, 0, 1]]
+    return corner + boxes_xyxy * (part_xyxy[..., [2, 3, 2, 3]] - corner)
+
+
 def encode_offsets(boxes_xyxy: Array, anchors_cxcywh: Array) -> Array:
     """The offsets that move each anchor onto its box."""
     xp = namespace(boxes_xyxy)

@@ -1,6 +1,7 @@
 """A model as one ONNX file for other runtimes, with anchor decoding and NMS inside."""
 
 import json
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -72,5 +73,6 @@ def bundled(model: Model, iou_threshold: float | None = None) -> bytes:
     joints = [("network/logits", "logits"), ("network/offsets", "offsets")]
     inner = onnx.compose.add_prefix_graph(network.graph, "network/", rename_inputs=False)
     network.graph.CopyFrom(onnx.compose.merge_graphs(inner, decoding, joints))
-    onnx.helper.set_model_props(network, {"classes": json.dumps(model.spec.classes)})
+    about = {"classes": model.spec.classes, **asdict(model.framing)}
+    onnx.helper.set_model_props(network, {name: json.dumps(one) for name, one in about.items()})
     return bytes(network.SerializeToString())

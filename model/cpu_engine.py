@@ -26,9 +26,10 @@ def open_session(graph: bytes, providers: Sequence[str] = ()) -> onnxruntime.Inf
 
 class CpuEngine(AnchorEngine):
     def __init__(self, model: Model) -> None:
+        super().__init__(model)
         self.description = f"cpu, ONNX Runtime, {model.onnx_precision}"
         self._anchors = model.spec.anchors_cxcywh()
-        self._min_scores, self.iou_threshold = model.min_scores, model.iou_threshold
+        self._min_scores = model.min_scores
         try:
             self._session = open_session(model.onnx)
         except Exception as error:  # ONNX Runtime's errors have no common base

@@ -48,11 +48,12 @@ def check_gpu() -> str:
 
 class CudaEngine(AnchorEngine):
     def __init__(self, model: Model) -> None:
+        super().__init__(model)
         self.description = f"{check_gpu()}, PyTorch, float16"
         self._network = Folded(restore(model.spec, model.weights))
         self._network.to("cuda", torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._anchors = torch.from_numpy(model.spec.anchors_cxcywh()).cuda()
-        self._min_scores, self.iou_threshold = model.min_scores, model.iou_threshold
+        self._min_scores = model.min_scores
         width, height = model.spec.input_size
         self._shape = height, width, 3
         self._recordings: dict[int, _Recording] = {}

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinywatch.model.arrays import Picture
+from tinywatch.model.framing import WHOLE, Region
 from tinywatch.model.layout import Size
 
 BACKGROUND = 0
@@ -56,6 +57,8 @@ class Sample:
     mark: int
     """Tells the picture from others, under any name: 64 bits."""
     coco_id: object = None
+    region: Region = WHOLE
+    """The part of the file's picture that `size` and `truth` are of."""
 
     @property
     def name(self) -> str:
@@ -69,7 +72,7 @@ class Pictures(Protocol):
 @dataclass(frozen=True)
 class Dataset:
     pictures: Pictures
-    """At the model's input size."""
+    """At the model's input size, or with tiles, that of their canvas."""
     truths: Sequence[Truth]
 
     def __len__(self) -> int:

@@ -45,6 +45,11 @@ class Query:
         """The share of its minimum score from which a box is returned."""
         return FAINT_FROM if self.faint else 1.0
 
+    @property
+    def most_boxes(self) -> int:
+        """Of each picture that a network sees. Tiles' boxes are counted when they are merged."""
+        return MAX_DETECTIONS if self.tiles == ONE_TILE else MAX_CANDIDATES
+
     def __post_init__(self) -> None:
         for name, value in (("minimum score", self.min_score), ("IoU", self.iou_threshold)):
             if value is not None and not 0 <= value <= 1:
@@ -141,7 +146,7 @@ def finish(batches: Sequence[Sifted], query: Query) -> list[Detections]:
     edges = np.searchsorted(ranks, np.arange(2 * count + 1)).tolist()
     found = []
     for start, faint_from, stop in zip(edges[::2], edges[1::2], edges[2::2], strict=False):
-        best = slice(start, min(stop, start + MAX_DETECTIONS))
+        best = slice(start, min(stop, start + query.most_boxes))
         cut, faint = max(0, faint_from - best.stop), max(0, best.stop - faint_from)
         found.append(Detections(boxes[best], scores[best], classes[best], cut, faint))
     return found

@@ -1,5 +1,6 @@
 """The one interface to a model that is ready to run."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +9,9 @@ from typing import Literal, TypeAlias
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.decoding import DEFAULT_IOU, Detections, Query, Sifted, finish
+from tinywatch.model.framing import ONE_TILE
 from tinywatch.model.saved import AnyModel, Foreign
+from tinywatch.model.tiling import grid_of
 
 Device: TypeAlias = Literal["cpu", "cuda"]
 
@@ -17,25 +20,56 @@ class Engine(ABC):
     description: str
     """The device, library and precision really in use."""
 
-    @abstractmethod
+    def __init__(self, model: AnyModel) -> None:
+        self._input_size, self._iou_threshold = model.input_size, model.iou_threshold
+
     def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
-        """The boxes of one or more pictures, which have the model's input size if it has one."""
+        """The boxes of one or more pictures, which have the model's input size if it has one.
+
+        With tiles in the query, each picture is a `Framing`'s canvas.
+        """
+        query = self.settled(query)
+        return self.merge(self._detect(self.cut(pictures, query), query), pictures, query)
+
+    def settled(self, query: Query) -> Query:
+        """With the model's own IoU, if the query has none."""
+        if query.iou_threshold is not None or self._iou_threshold == DEFAULT_IOU:
+            return query
+        return replace(query, iou_threshold=self._iou_threshold)
+
+    def cut(self, pictures: Sequence[Picture], query: Query) -> Sequence[Picture]:
+        """What the network is to see: each picture's tiles in turn."""
+        if query.tiles == ONE_TILE:
+            return pictures
+        size = self._input_size
+        return [tile for one in pictures for tile in grid_of(one, query.tiles, size).cut(one)]
+
+    def merge(
+        self, found: list[Detections], pictures: Sequence[Picture], query: Query
+    ) -> list[Detections]:
+        """From the boxes of what `cut` gave, to those of each picture."""
+        if query.tiles == ONE_TILE:
+            return found
+        count, iou = math.prod(query.tiles), self._iou_of(query)
+        return [
+            grid_of(picture, query.tiles, self._input_size).merge(
+                found[place * count : (place + 1) * count], iou, query.across_classes
+            )
+            for place, picture in enumerate(pictures)
+        ]
+
+    def _iou_of(self, query: Query) -> float:
+        return self._iou_threshold if query.iou_threshold is None else query.iou_threshold
+
+    @abstractmethod
+    def _detect(self, tiles: Sequence[Picture], query: Query) -> list[Detections]: ...
 
 
 class AnchorEngine(Engine):
     """A TinySSD's, whose boxes can be made for several models at once."""
 
-    iou_threshold: float
-
-    def settled(self, query: Query) -> Query:
-        """With the model's own IoU, if the query has none."""
-        if query.iou_threshold is not None or self.iou_threshold == DEFAULT_IOU:
-            return query
-        return replace(query, iou_threshold=self.iou_threshold)
-
-    def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
-        query = self.settled(query)
-        return [found for batch in self.sift(pictures, query) for found in finish([batch], query)]
+    def _detect(self, tiles: Sequence[Picture], query: Query) -> list[Detections]:
+        return [found for batch in self.sift(tiles, query) for found in finish([batch], query)]
 
     @abstractmethod
     def sift(self, pictures: Sequence[Picture], query: Query) -> list[Sifted]:

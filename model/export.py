@@ -12,9 +12,15 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 
 from tinywatch.model.arrays import Picture
+from tinywatch.model.boxes import shared_area
+from tinywatch.model.dataset import Dataset, spread
 from tinywatch.model.network import Folded, TinySSD, weights_of
+from tinywatch.model.recipe import Recipe
 from tinywatch.model.saved import AnyModel, Model
 from tinywatch.model.spec import ModelSpec, Spec
+from tinywatch.model.tiling import grid_of
+
+CALIBRATION_PICTURES = 32
 
 
 def to_models(
@@ -28,6 +34,22 @@ def to_models(
     assert isinstance(network, TinySSD)
     exact = to_float_model(spec, network)
     return exact, to_int8_model(exact, calibration)
+
+
+def to_framed_models(
+    recipe: Recipe, network: torch.nn.Module, data: Dataset
+) -> tuple[AnyModel, Model | None]:
+    """As `to_models`, with the recipe's framing, and calibrated on tiles of the training data."""
+    calibration = []
+    for index in spread(range(len(data)), CALIBRATION_PICTURES):
+        canvas, boxes = data.pictures[index], data.truths[index].boxes_xyxy
+        grid = grid_of(canvas, recipe.framing.tiles, recipe.spec.input_size)
+        # Activations are highest on objects, which most tiles lack.
+        fullest = shared_area(boxes[:, None], grid.rects_xyxy).sum(axis=0).argmax()
+        calibration.append(np.ascontiguousarray(grid.cut(canvas)[fullest]))
+    exact, rounded = to_models(recipe.spec, network, calibration)
+    framing = recipe.framing
+    return replace(exact, framing=framing), rounded and replace(rounded, framing=framing)
 
 
 def to_float_model(spec: ModelSpec, network: TinySSD) -> Model:

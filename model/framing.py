@@ -77,10 +77,27 @@ class Framing:
     def region_px(self, picture: Size) -> Size:
         return crop_px(self.region, picture)[2]
 
+    def tile_px(self, picture: Size) -> Size:
+        sides = zip(self.region_px(picture), self.tiles, strict=True)
+        return Size(*(max(2, round(side / span(count))) for side, count in sides))
+
     def canvas(self, picture: Size, input_for: Callable[[Size], Size]) -> Size:
         """`input_for` gives the model's input size for a tile of so many pixels."""
-        seen, (across, down) = self.region_px(picture), map(span, self.tiles)
-        if self.tiles == ONE_TILE:
-            return input_for(seen)
-        tile = input_for(Size(round(seen.width / across), round(seen.height / down)))
-        return Size(2 * round(tile.width * across / 2), 2 * round(tile.height * down / 2))
+        return self.canvas_of(input_for(self.tile_px(picture)))
+
+    def canvas_of(self, tile: Size) -> Size:
+        sides = zip(tile, self.tiles, strict=True)
+        return Size(*(side if n == 1 else 2 * round(side * span(n) / 2) for side, n in sides))
+
+    @property
+    def tile_count(self) -> int:
+        return self.tiles[0] * self.tiles[1]
+
+    @property
+    def options(self) -> str:
+        """As on the command line. Empty for the whole picture in one tile."""
+        region = f"--region {','.join(f'{one:g}' for one in self.region)} " * (self.region != WHOLE)
+        return (region + "--tiles {}x{}".format(*self.tiles) * (self.tiles != ONE_TILE)).strip()
+
+    def describe(self, network: str) -> str:
+        return f"{network}, with {self.options}" if self.options else network

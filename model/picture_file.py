@@ -54,7 +54,8 @@ class PictureFile:
             picture = np.empty((self._size.height, self._size.width, 3), np.uint8)
             os.preadv(self._file.fileno(), [picture.data], int(self._offsets[index]))
             return picture
-        picture = read_still(self._samples[index].path, self._size)
+        sample = self._samples[index]
+        picture = read_still(sample.path, self._size, sample.region)
         if self._end < self._room:
             self.put(index, picture)
         return picture

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tinywatch.model.adapters.vision_names import FIXED_SIZES
 from tinywatch.model.boxes import cxcywh_to_xyxy, iou
 from tinywatch.model.dataset import BACKGROUND, Sample, Truth, box_sizes, spread
+from tinywatch.model.framing import Framing
 from tinywatch.model.layout import FAST, FAST_AND_FINE, TEXTBOOK, TEXTBOOK_SIZE, Size
 from tinywatch.model.spec import ModelSpec, Spec
 
@@ -40,10 +41,16 @@ class Recipe:
     seed: int = 0
     mining: bool = True
     max_log_zoom: float = LOG_ZOOM
+    framing: Framing = field(default_factory=Framing)
+
+    @property
+    def canvas(self) -> Size:
+        """Of the pictures. Crops come from anywhere in them, as objects cross the tiles' seams."""
+        return self.framing.canvas_of(self.spec.input_size)
 
     @classmethod
     def of(cls, spec: Spec, samples: Sequence[Sample], **rest: Any) -> Self:
-        """With the crop and the zoom that suit these pictures."""
+        """With the crop and the zoom that suit these pictures, which `as_tiles` has given."""
         crop = choose_crop(spec, [sample.truth for sample in samples])
         has_video = any(sample.frame is not None for sample in samples)
         return cls(spec, crop, max_log_zoom=VIDEO_LOG_ZOOM if has_video else LOG_ZOOM, **rest)
@@ -57,8 +64,12 @@ def choose_spec(
     fitted: bool = True,
     size: Size | None = None,
     earlier: ModelSpec | None = None,
+    reframed: bool = False,
 ) -> ModelSpec:
-    """An `earlier` model's network stays, and so do its size and anchors if they suit."""
+    """An `earlier` model's network stays, and so do its size and anchors if they suit.
+
+    Its size does not if it is `reframed`: it was trained for another region or other tiles.
+    """
     truths = [sample.truth for sample in samples]
     arch = earlier.arch if earlier else arch
     picture = _usual_size(samples)
@@ -70,7 +81,8 @@ def choose_spec(
     layout = earlier.layout if earlier else FAST_AND_FINE if is_tiny else None
     spec = ModelSpec.of(arch, classes, chosen, box_sizes(truths) if fitted else None, layout)
     if earlier:
-        kept = replace(earlier, classes=classes, input_size=size or earlier.input_size)
+        kept_size = chosen if size or reframed else earlier.input_size
+        kept = replace(earlier, classes=classes, input_size=kept_size)
         old, new = (best_overlaps(one, truths)[0].mean() for one in (kept, spec))
         if old >= new - MAX_IOU_LOST:
             return kept

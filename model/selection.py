@@ -60,6 +60,6 @@ def choose_iou(model: Model, pictures: Sequence[Picture], samples: Sequence[Samp
 def detect_all(
     model: AnyModel, pictures: Iterable[Picture], query: Query = SCORING
 ) -> list[Detections]:
-    """On the CPU."""
-    engine = load_engine(model)
+    """On the CPU. The pictures are canvases of the model's own framing."""
+    engine, query = load_engine(model), replace(query, tiles=model.framing.tiles)
     return [engine.detect([picture], query)[0] for picture in pictures]

@@ -12,6 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.errors import UsageError, show_path
+from tinywatch.model.framing import WHOLE, Region
 from tinywatch.model.layout import Size, past_the_limit
 
 OUR_MARK = "Software", "tinywatch"
@@ -48,9 +49,9 @@ def is_our_drawing(path: Path) -> bool:
         return OUR_MARK in image.info.items()
 
 
-def read_still(path: Path, size: Size) -> Picture:
+def read_still(path: Path, size: Size, region: Region = WHOLE) -> Picture:
     with _opened(path) as image:
-        return np.array(_upright(image, size))
+        return np.array(_upright(image, size, region))
 
 
 @contextmanager
@@ -69,14 +70,16 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise UsageError(f"cannot read the picture {show_path(path)}: {cause}") from None
 
 
-def _upright(image: Image.Image, size: Size) -> Image.Image:
+def _upright(image: Image.Image, size: Size, region: Region = WHOLE) -> Image.Image:
     turned = image.getexif().get(ExifTags.Base.Orientation) in TURNED
-    image.draft(
-        "RGB", (size.height, size.width) if turned else size
-    )  # a JPEG decodes at a fraction of its size
+    left, top, right, bottom = region
+    width, height = round(size.width / (right - left)), round(size.height / (bottom - top))
+    # A JPEG decodes at a fraction of its size.
+    image.draft("RGB", (height, width) if turned else (width, height))
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB").resize(size, Image.Resampling.HAMMING)
+    part = left * image.width, top * image.height, right * image.width, bottom * image.height
+    return image.convert("RGB").resize(size, Image.Resampling.HAMMING, part)

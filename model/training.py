@@ -116,7 +116,7 @@ class Trainer:
         self._mixed = mixed_precision_pays(device)
         crop_px = math.prod(recipe.crop)
         self.batch_size = max(MIN_BATCH[device.type], BATCH_PIXELS[device.type] // crop_px)
-        all_px = (pictures or len(data)) * math.prod(recipe.spec.input_size)
+        all_px = (pictures or len(data)) * math.prod(recipe.canvas)
         self._epochs_a_step = self.batch_size * self._team.size * crop_px / all_px
 
     def steps(self, should_stop: Callable[[], bool] = lambda: False) -> Iterator[Step]:

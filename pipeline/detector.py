@@ -2,8 +2,9 @@
 
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,13 +42,18 @@ class Answer:
     engines: frozenset[str] = frozenset()
     failures: dict[str, Failure] = field(default_factory=dict)
     """By model digest. The pictures of these models were not looked at."""
+    refused: dict[int, Failure] = field(default_factory=dict)
+    """By place among the requests: single pictures on which a model that works has failed."""
+
+    def failure_of(self, place: int, model_digest: str) -> Failure | None:
+        return self.failures.get(model_digest) or self.refused.get(place)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Travels as three arrays, as three for each picture would cost more than making them."""
         rows = [(one.boxes_xyxy, one.scores, one.class_ids) for one in self.found]
         columns = [np.concatenate(column) for column in zip(*rows, strict=True)]
         counts = [(len(one.scores), one.cut, one.faint) for one in self.found]
-        return _unpack, (columns, counts, self.busy_s, self.engines, self.failures)
+        return _unpack, (columns, counts, self.busy_s, self.engines, self.failures, self.refused)
 
 
 def _unpack(columns: list[Array], counts: list[tuple[int, int, int]], *rest: Any) -> Answer:
@@ -95,11 +101,18 @@ class Detector:
         finally:
             self.working_since_s = None
         self.errors_in_a_row = 0
+        starts = accumulate((len(part.found) for part in parts), initial=0)
+        refused = {
+            start + place: failure
+            for part, start in zip(parts, starts, strict=False)
+            for place, failure in part.refused.items()
+        }
         return Answer(
             [found for part in parts for found in part.found],
             sum(part.busy_s for part in parts),
             frozenset(engine for part in parts for engine in part.engines),
             {digest: failure for part in parts for digest, failure in part.failures.items()},
+            refused,
         )
 
     def _detect(self, chunk: Sequence[Request]) -> Answer:
@@ -120,27 +133,20 @@ class Detector:
                 failures[digest] = Failure(f"cannot load its model: {error}", lasting)
 
         started_s = time.perf_counter()
-        alike: dict[Any, tuple[list[Sifted], list[int]]] = defaultdict(lambda: ([], []))
-        found: dict[int, Detections] = {}
+        outcomes: dict[int, Detections | Failure] = {}
+        anchored = []
         for (digest, query), places in batches.items():
             engine, pictures = engines.get(digest), [chunk[place].picture for place in places]
             if isinstance(engine, AnchorEngine):
-                query = engine.settled(query)
-                for one in engine.sift(pictures, query):
-                    sifted, origins = alike[query, one.logits.shape[1], type(one.logits)]
-                    sifted.append(one)
-                    origins += places[: one.pictures_in_batch]
-                    del places[: one.pictures_in_batch]
+                anchored.append(_Batch(engine, engine.settled(query), places, pictures))
             elif engine:
-                try:
-                    found.update(zip(places, engine.detect(pictures, query), strict=True))
-                except TinywatchError as error:
-                    failures[digest] = Failure(str(error), lasting=True)
-        for (query, *_), (sifted, origins) in alike.items():
-            found.update(zip(origins, finish(sifted, query), strict=True))
+                outcomes.update(zip(places, _detect_each(engine, pictures, query), strict=True))
+        outcomes.update(_detect_together(anchored))
+        refused = {place: one for place, one in outcomes.items() if isinstance(one, Failure)}
+        found = {place: one for place, one in outcomes.items() if isinstance(one, Detections)}
         in_order = [found.get(place, NOTHING) for place in range(len(chunk))]
         used = frozenset(engine.description for engine in engines.values())
-        return Answer(in_order, time.perf_counter() - started_s, used, failures)
+        return Answer(in_order, time.perf_counter() - started_s, used, failures, refused)
 
     def _engine(self, digest: str) -> Engine:
         engines, now_s = self._engines, time.monotonic()
@@ -155,3 +161,40 @@ class Detector:
         ):
             engines.popitem(last=False)
         return engine
+
+
+class _Batch(NamedTuple):
+    engine: AnchorEngine
+    query: Query
+    places: list[int]
+    pictures: list[Picture]
+
+
+def _detect_together(batches: Sequence[_Batch]) -> Iterator[tuple[int, Detections]]:
+    """Each place in the chunk, with its boxes."""
+    alike: dict[Any, list[Sifted]] = defaultdict(list)
+    found: dict[int, list[Detections]] = {}
+    sifted = [
+        one.engine.sift(one.engine.cut(one.pictures, one.query), one.query) for one in batches
+    ]
+    for batch, parts in zip(batches, sifted, strict=True):
+        for part in parts:
+            alike[batch.query, part.logits.shape[1], type(part.logits)].append(part)
+    for (query, *_), parts in alike.items():
+        finished = iter(finish(parts, query))
+        found |= {id(part): [*islice(finished, part.pictures_in_batch)] for part in parts}
+    for (engine, query, places, pictures), parts in zip(batches, sifted, strict=True):
+        of_tiles = [one for part in parts for one in found[id(part)]]
+        yield from zip(places, engine.merge(of_tiles, pictures, query), strict=True)
+
+
+def _detect_each(
+    engine: Engine, pictures: Sequence[Picture], query: Query
+) -> list[Detections | Failure]:
+    """A picture that the model fails on takes no other with it."""
+    try:
+        return [*engine.detect(pictures, query)]
+    except TinywatchError as error:
+        if len(pictures) == 1:
+            return [Failure(str(error), lasting=True)]
+    return [one for picture in pictures for one in _detect_each(engine, [picture], query)]

@@ -8,6 +8,7 @@ from pathlib import Path
 from tinywatch.model.arrays import Picture
 from tinywatch.model.dataset import Dataset, Sample
 from tinywatch.model.errors import UsageError, show_path
+from tinywatch.model.framing import Framing
 from tinywatch.model.labels.loading import LabelledSet, Request, load_set
 from tinywatch.model.layout import Size
 from tinywatch.model.picture_file import PictureFile
@@ -34,9 +35,10 @@ def read_pictures(samples: Sequence[Sample], size: Size | None) -> Iterator[tupl
     for path, group in groupby(order, lambda index: samples[index].path):
         wanted = {samples[index].frame: index for index in group}
         if None in wanted:
-            yield wanted[None], read_still(path, size or samples[wanted[None]].size)
+            still = samples[wanted[None]]
+            yield wanted[None], read_still(path, size or still.size, still.region)
         else:
-            yield from _decode(path, {frame or 0: n for frame, n in wanted.items()}, size)
+            yield from _decode(path, {frame or 0: n for frame, n in wanted.items()}, samples, size)
 
 
 @contextmanager
@@ -66,7 +68,9 @@ def _video_size(path: Path) -> Size:
         return next(video.frames()).size
 
 
-def _decode(path: Path, wanted: dict[int, int], size: Size | None) -> Iterator[tuple[int, Picture]]:
+def _decode(
+    path: Path, wanted: dict[int, int], samples: Sequence[Sample], size: Size | None
+) -> Iterator[tuple[int, Picture]]:
     scaler, last, end = Scaler(), -1, max(wanted)
     with _opened(path) as video:
         for frame in video.frames():
@@ -75,7 +79,9 @@ def _decode(path: Path, wanted: dict[int, int], size: Size | None) -> Iterator[t
                     "it is damaged, so its frames may no longer line up with the labels"
                 )
             if (last := frame.index) in wanted:
-                yield wanted[last], scaler.picture(frame, size or frame.size)
+                region = samples[wanted[last]].region
+                own = Framing(region).region_px(frame.size)
+                yield wanted[last], scaler.picture(frame, size or own, region)
             if last >= end:
                 return
         if last + LABELS_PAST_THE_END < end:

@@ -1,5 +1,6 @@
 """Running a model over a labelled set, through the engine that serves."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -26,7 +27,7 @@ def detect_in(
     """The samples that exist, and what is found in each. Only a batch is in memory at a time."""
     present, found = [], []
     pictures = read_pictures(samples, size)
-    while batch := list(islice(pictures, BATCH if size else 1)):
+    while batch := list(islice(pictures, max(1, BATCH // math.prod(query.tiles)) if size else 1)):
         present += [samples[index] for index, _ in batch]
         found += engine.detect([picture for _, picture in batch], query)
         on_progress(len(present) / len(samples))

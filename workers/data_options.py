@@ -7,6 +7,8 @@ from pathlib import Path
 from tinywatch.model.adapters.vision_names import FIXED_SIZES, SHORT_NAMES
 from tinywatch.model.dataset import BACKGROUND, Sample
 from tinywatch.model.errors import UsageError
+from tinywatch.model.framed import cropped
+from tinywatch.model.framing import WHOLE, Region
 from tinywatch.model.labels.loading import LabelledSet, Request
 from tinywatch.model.layout import LAYOUTS, Size
 from tinywatch.model.recipe import SIDE_STEP_PX
@@ -33,15 +35,26 @@ def data_request(
     )
 
 
-def training_samples(labelled: LabelledSet) -> list[Sample]:
+def training_samples(labelled: LabelledSet, region: Region = WHOLE) -> list[Sample]:
     samples = labelled.splits["train"]
     if len(samples) < MIN_PICTURES:
         raise UsageError(
             f"training needs {MIN_PICTURES} pictures, and the set leaves {len(samples)}"
         )
-    if not any((sample.truth.labels > BACKGROUND).any() for sample in samples):
+    if not count_boxes(samples):
         raise UsageError("every labelled box is in the pictures that are held out")
+    if not count_boxes(samples := cropped(samples, region)):
+        raise UsageError("no labelled box of the training pictures lies in the region")
     return samples
+
+
+def count_boxes(samples: Sequence[Sample]) -> int:
+    return sum(int((sample.truth.labels > BACKGROUND).sum()) for sample in samples)
+
+
+def outside_notes(samples: Sequence[Sample], region: Region) -> list[str]:
+    outside = count_boxes(samples) - count_boxes(cropped(samples, region))
+    return [f"Boxes that lie mostly outside the region, left out: {outside:,}"] * bool(outside)
 
 
 def check_length(minutes: float | None, epochs: float | None, seed: int, workers: int) -> None:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from tinywatch.model.dataset import BACKGROUND, Sample
+from tinywatch.model.dataset import Sample
 from tinywatch.model.decoding import DEFAULT_MIN_SCORE
 from tinywatch.model.engine import Engine, load_engine
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
 from tinywatch.model.evaluation import Evaluation, evaluation_of, hardest_negatives, only_labelled
+from tinywatch.model.framed import cropped
+from tinywatch.model.framing import Framing
 from tinywatch.model.labels.loading import SPLITS, LabelledSet
 from tinywatch.model.labels.results import read_results
 from tinywatch.model.metrics import SCORING, measure
@@ -22,7 +24,9 @@ from tinywatch.pipeline.scoring import detect_in, relabelled, to_mine
 from tinywatch.pipeline.sources import PathLike
 from tinywatch.workers.data_options import (
     check_report,
+    count_boxes,
     data_request,
+    outside_notes,
 )
 from tinywatch.workers.options import check_device
 
@@ -45,6 +49,8 @@ def evaluate(
     format: str | None = None,
     frames: slice | None = None,
     classes: Sequence[str] = (),
+    region: str | Sequence[float] | None = None,
+    tiles: str | Sequence[int] | None = None,
     split: str | None = None,
     iou: float | None = None,
     report: PathLike | None = None,
@@ -54,7 +60,8 @@ def evaluate(
     """`model` may be a .json file of detections in COCO's form. Raises UsageError for bad input.
 
     Without `split`, it takes the set's test split, or else its own validation split, or else all
-    of it, and leaves out the pictures that the model was trained on.
+    of it, and leaves out the pictures that the model was trained on. `region` and `tiles` are the
+    model's own by default.
     """
     if split not in (None, "all", *SPLITS):
         raise UsageError(f"--split is {', '.join(SPLITS)} or all, not {split!r}")
@@ -63,6 +70,9 @@ def evaluate(
     if report is not None:
         check_report(report := Path(report))
     loaded = None if Path(model).suffix.casefold() == ".json" else open_model(model)
+    framing = (loaded.framing if loaded else Framing()).changed(region, tiles)
+    if not loaded and framing != Framing():
+        raise UsageError("--region and --tiles are for a model, and not for a file of detections")
     request = data_request(data, labels, format, frames, classes)
     labelled = load_labelled(replace(request, likely_classes=loaded.classes if loaded else ()))
     history = loaded.history if loaded else History()
@@ -71,17 +81,22 @@ def evaluate(
 
     negatives = []
     if loaded:
-        names, size, engine = loaded.classes, loaded.input_size, _engine(loaded, device)
+        names, engine = loaded.classes, _engine(loaded, device)
+        size = loaded.input_size and framing.canvas_of(loaded.input_size)
+        query, scored_on = replace(query, tiles=framing.tiles), framing.describe(scored_on)
         notes += _unknown_classes(labelled.classes, names)
         samples = relabelled(samples, labelled.classes, names)
-        samples, found = detect_in(samples, engine, size, query, on_progress)
+        notes += outside_notes(samples, framing.region)
+        samples, found = detect_in(
+            cropped(samples, framing.region), engine, size, query, on_progress
+        )
         if report:
             trained = to_mine([one for one in labelled.samples if one.mark in history.trained_on])
-            trained, hard = detect_in(trained, engine, size, query)
+            trained, hard = detect_in(cropped(trained, framing.region), engine, size, query)
             negatives = hardest_negatives(hard, trained, names)
     else:
         names, found = labelled.classes, read_results(Path(model), labelled, samples)
-    if not any((sample.truth.labels > BACKGROUND).any() for sample in samples):
+    if not count_boxes(samples):
         raise UsageError(f"there is no labelled box to score in {scored_on}")
     measures = measure(
         found, [one.truth for one in samples], [one.size for one in samples], len(names)

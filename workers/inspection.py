@@ -8,6 +8,8 @@ from tinywatch.model.anchor_study import Coverage, coverage, draw_anchors
 from tinywatch.model.bundle import bundled
 from tinywatch.model.decoding import Query
 from tinywatch.model.errors import UsageError
+from tinywatch.model.framed import as_tiles, cropped, nearest_tiles
+from tinywatch.model.framing import Framing
 from tinywatch.model.layout import FAST, Size
 from tinywatch.model.recipe import choose_spec
 from tinywatch.model.reference import open_model
@@ -38,6 +40,8 @@ def study_anchors(
     format: str | None = None,
     frames: slice | None = None,
     classes: Sequence[str] = (),
+    region: str | Sequence[float] | None = None,
+    tiles: str | Sequence[int] | None = None,
     arch: str = FAST,
     size: tuple[int, int] | None = None,
     out: PathLike | None = None,
@@ -45,21 +49,25 @@ def study_anchors(
 ) -> AnchorStudy:
     """The anchors that `train` would fit, and the textbook's. Draws both into the PNG `out`."""
     input_size = check_network(arch, size)
+    framing = Framing().changed(region, tiles)
     if out is not None:
         if Path(out).suffix.casefold() != ".png":
             raise UsageError(f"the picture is a PNG, so its name must end in .png: {out}")
         check_new(Path(out), overwrite=overwrite)
     labelled = load_labelled(data_request(data, labels, format, frames, classes))
-    samples = training_samples(labelled)
+    samples = training_samples(labelled, framing.region)
+    seen = as_tiles(samples, framing.tiles)
     specs = {
-        name: choose_spec(samples, labelled.classes, arch, fitted=name == "fitted", size=input_size)
+        name: choose_spec(seen, labelled.classes, arch, fitted=name == "fitted", size=input_size)
         for name in ("fitted", "textbook")
     }
     if out is not None:
         richest = max(samples, key=lambda one: len(set(one.truth.labels[one.truth.labels > 0])))
+        boxes = richest.truth.boxes_xyxy[richest.truth.labels > 0]
+        (richest,) = cropped([richest], tuple(nearest_tiles(boxes, framing.tiles)[0].tolist()))
         ((_, picture),) = read_pictures([richest], None)
         write_whole(Path(out), draw_anchors(specs, picture, richest.truth))
-    fitted, textbook = (coverage(spec, [one.truth for one in samples]) for spec in specs.values())
+    fitted, textbook = (coverage(spec, [one.truth for one in seen]) for spec in specs.values())
     return AnchorStudy(specs["fitted"].input_size, fitted, textbook, labelled.notes)
 
 

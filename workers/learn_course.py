@@ -20,7 +20,7 @@ from tinywatch.model.learning.lesson import Lesson, View
 from tinywatch.model.learning.mining import DOUBTFUL, doubts, most_doubtful
 from tinywatch.model.selection import detect_all
 from tinywatch.pipeline.learning.library import Library
-from tinywatch.pipeline.learning.study import MAX_EPOCHS, Examined, Round, scaled
+from tinywatch.pipeline.learning.study import MAX_EPOCHS, Examined, Round, canvases
 from tinywatch.pipeline.learning.syllabus import (
     RISE,
     Split,
@@ -192,6 +192,7 @@ class Course:
             math.inf if wishes.epochs else seconds,
             wishes.epochs or MAX_EPOCHS,
             wishes.seed + number,
+            framing=wishes.framing,
         )
         places, scratch = self._places, self._scratch / f"round-{number}"
         stop, doing = threading.Event(), f"round {number}, training {arch}, "
@@ -243,7 +244,7 @@ class Course:
         student = examined.student
         self._divide()
         views = [v for reel in self._library.reels for v in reel.views if self._split.trains_on(v)]
-        pictures = scaled([view.jpeg for view in views], student.input_size)
+        pictures = canvases([view.jpeg for view in views], student)
         found = detect_all(student, pictures, Query(DOUBTFUL[0] * min(student.min_scores)))
         counts = doubts(views, found, student.min_scores)
         unseen = [

@@ -69,12 +69,12 @@ def conclude(
     if verdict.passed:
         rejected_path(out).unlink(missing_ok=True)
 
-    width, height = student.input_size
+    network = student.framing.describe("{} at {}×{}".format(student.arch, *student.input_size))
     stretch = "the end of each source"
     if len({lesson.view.source for lesson in round_.held}) == 1:
         stretch = f"{round_.held[0].view.at_s:.1f} s to {round_.held[-1].view.at_s:.1f} s"
     facts |= {
-        "Network": f"{student.arch} at {width}×{height}, {student.onnx_precision} on a CPU",
+        "Network": f"{network}, {student.onnx_precision} on a CPU",
         "Trained on": f"{len(round_.training):,} frames, in round {best.number}",
         "Scored on": f"{len(round_.held):,} frames of {stretch}, against the teacher's boxes",
         "Gate": f"{'passed' if verdict.passed else 'NOT passed'}; the bar is AP50 {BAR:.2f}",

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tinywatch.model.errors import TinywatchError, UsageError
@@ -64,7 +65,7 @@ def learn(
     if minutes is not None and minutes < LEAST_MINUTES:
         raise UsageError(f"--minutes must be at least {LEAST_MINUTES}")
     check_frames(frames)
-    framing = Framing().changed(region, tiles)
+    Framing().changed(region, tiles)  # before a teacher is fetched
     check_device(device)
     check_network(arch or FAST, None)
     _check_outputs(out, report, export, overwrite)
@@ -72,12 +73,13 @@ def learn(
     name_tasks(tasks, None)
     readable = _readable(tasks)
     model = open_model(teacher)
+    model = replace(model, framing=(framing := model.framing.changed(region, tiles)))
     named = tuple(model.classes[class_id] for class_id in class_ids(classes, model.classes))
     seconds = (minutes or DEFAULT_MINUTES) * 60
     wishes = Wishes(named, arch, seconds, epochs, seed, started_s, framing)
 
     with (
-        Library(readable, frames) as library,
+        Library(readable, frames, framing) as library,
         scratch_folder() as scratch,
         ray_cluster(ray, scratch, STORE_BYTES),
     ):

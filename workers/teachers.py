@@ -9,10 +9,10 @@ from ray.exceptions import GetTimeoutError, RayActorError
 
 from tinywatch.model.engine import Device, Engine, load_engine
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.learning.lesson import Box, Lesson, View, boxes_of, decode_jpeg, teaching_query
+from tinywatch.model.learning.lesson import Box, Lesson, View, boxes_of, teaching_query
 from tinywatch.model.saved import AnyModel
 from tinywatch.pipeline.dispatch import SLOW
-from tinywatch.pipeline.learning.study import scaled
+from tinywatch.pipeline.learning.study import canvases
 from tinywatch.workers.cluster import Room, explain, slow_detectors
 from tinywatch.workers.train_nodes import TEACHERS_GPU_SHARE
 
@@ -32,8 +32,8 @@ class Teacher:
 
     def label(self, shared: list[Any], jpeg: bytes) -> tuple[Box, ...]:
         model, engine = self._load(shared)
-        picture = next(scaled([jpeg], model.input_size)) if model.input_size else decode_jpeg(jpeg)
-        (found,) = engine.detect([picture], teaching_query(model.min_scores))
+        query = teaching_query(model.min_scores, model.framing.tiles)
+        (found,) = engine.detect([*canvases([jpeg], model)], query)
         return boxes_of(found, model.classes, model.min_scores)
 
     def _load(self, shared: list[Any]) -> tuple[AnyModel, Engine]:

@@ -14,9 +14,9 @@ import torch
 from ray.train.collective import broadcast_from_rank_zero
 
 from tinywatch.model import checkpoint
-from tinywatch.model.dataset import Dataset, Sample, spread
+from tinywatch.model.dataset import Dataset, Sample
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.export import to_models
+from tinywatch.model.export import to_framed_models
 from tinywatch.model.hardware import mixed_precision_pays, reuse_memory
 from tinywatch.model.outcome import Step
 from tinywatch.model.picture_file import PictureFile
@@ -32,7 +32,6 @@ from tinywatch.workers.train_nodes import Places
 BEAT_S = 1.0
 CHECKPOINT_EVERY_S = 5.0
 CHECKPOINT_SHARE = 0.01  # of the time, at most, where storage is slow
-CALIBRATION_PICTURES = 32
 
 
 @dataclass
@@ -87,17 +86,14 @@ def _train(
         _keep(job, trainer)
         if trainer.progress.done < 1:
             return None
-        chosen = spread(range(len(data)), CALIBRATION_PICTURES)
-        exact, rounded = to_models(
-            recipe.spec, trainer.trained(), [data.pictures[n] for n in chosen]
-        )
+        exact, rounded = to_framed_models(recipe, trainer.trained(), data)
     precision = "mixed bfloat16" if mixed_precision_pays(device) else "float32"
     return Fitted(exact, rounded, trainer.progress.curve(), f"{device.type}, {precision}")
 
 
 @contextmanager
 def _pictures(job: Job, samples: list[Sample]) -> Iterator[Dataset]:
-    size = job.recipe.spec.input_size
+    size = job.recipe.canvas
     if not job.jpegs:
         with open_pictures(samples, size) as (data, _):
             yield data

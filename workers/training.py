@@ -15,6 +15,8 @@ import numpy as np
 from tinywatch.model.adapters.vision_names import BUILDERS, builder_of
 from tinywatch.model.dataset import Sample, spread
 from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.model.framed import as_tiles, cropped
+from tinywatch.model.framing import Framing
 from tinywatch.model.layout import FAST
 from tinywatch.model.outcome import Step
 from tinywatch.model.recipe import Recipe, choose_spec, choose_vision_spec
@@ -31,6 +33,7 @@ from tinywatch.workers.data_options import (
     check_network,
     check_report,
     data_request,
+    outside_notes,
     training_samples,
 )
 from tinywatch.workers.options import check_device, check_new
@@ -46,6 +49,7 @@ MAX_VALIDATION = 500
 MAX_FRAME_BYTES = 4 << 30  # on a worker's disk; of longer videos, evenly spaced frames are taken
 FINISHING_S = 15.0  # kept back for export, quantization and shutdown
 FINISHING_S_PER_PICTURE = 0.03  # and for scoring
+FINISHING_S_PER_TILE = 0.01  # past the first
 STORE_BYTES = 256 << 20
 STORE_BYTES_PER_PICTURE = 1 << 10
 
@@ -58,6 +62,8 @@ def train(
     format: str | None = None,
     frames: slice | None = None,
     classes: Sequence[str] = (),
+    region: str | Sequence[float] | None = None,
+    tiles: str | Sequence[int] | None = None,
     arch: str | None = None,
     anchors: str = "fitted",
     size: tuple[int, int] | None = None,
@@ -86,37 +92,50 @@ def train(
         raise UsageError(f"--anchors is {' or '.join(ANCHORS)}, not {anchors!r}")
     earlier = None if init is None else open_model(init)
     arch = _choose_arch(arch, earlier)
+    framing = (earlier.framing if earlier else Framing()).changed(region, tiles)
     input_size = check_network(arch, size, others=BUILDERS)
     folder, report = RunFolder.of(out, storage), Path(report or f"{out}.html")
     _check_outputs(out, report, folder, resume, overwrite)
 
     request = data_request(data, labels, format, frames, classes, seed)
     labelled = load_labelled(replace(request, likely_classes=earlier.classes if earlier else ()))
+    outside = outside_notes(labelled.samples, framing.region)
+    labelled = replace(labelled, notes=[*labelled.notes, *outside])
     for note in labelled.notes:
         log.info("%s", note)
-    samples = training_samples(labelled)
+    samples = training_samples(labelled, framing.region)
+    seen = as_tiles(samples, framing.tiles)
     spec: Spec
     if arch in BUILDERS:
-        spec = choose_vision_spec(samples, labelled.classes, arch, input_size)
+        spec = choose_vision_spec(seen, labelled.classes, arch, input_size)
     else:
-        kept = earlier.spec if isinstance(earlier, Model) else None
-        fitted_anchors = anchors == "fitted"
         spec = choose_spec(
-            samples, labelled.classes, arch, fitted=fitted_anchors, size=input_size, earlier=kept
+            seen,
+            labelled.classes,
+            arch,
+            fitted=anchors == "fitted",
+            size=input_size,
+            earlier=earlier.spec if isinstance(earlier, Model) else None,
+            reframed=earlier is not None and earlier.framing != framing,
         )
     seconds = math.inf if epochs else (minutes or DEFAULT_MINUTES) * 60
-    recipe = Recipe.of(spec, samples, seconds=seconds, epochs=epochs or math.inf, seed=seed)
-    samples = _thinned(samples, MAX_FRAME_BYTES * workers // (3 * math.prod(spec.input_size)))
+    recipe = Recipe.of(
+        spec, seen, seconds=seconds, epochs=epochs or math.inf, seed=seed, framing=framing
+    )
+    most_frames = MAX_FRAME_BYTES // (3 * math.prod(recipe.canvas))
+    samples = _thinned(samples, most_frames * workers)
     if workers > len(samples) // 2:
         raise UsageError(f"{len(samples)} training pictures are too few for {workers} workers")
-    validation = spread(labelled.splits["val"], MAX_VALIDATION)
-    finishing_s = FINISHING_S + FINISHING_S_PER_PICTURE * len(validation)
+    validation = spread(labelled.splits["val"], min(MAX_VALIDATION, most_frames))
+    validation = cropped(validation, framing.region)
+    scoring_s = FINISHING_S_PER_PICTURE + FINISHING_S_PER_TILE * (framing.tile_count - 1)
+    finishing_s = FINISHING_S + scoring_s * len(validation)
     job = Job(recipe, samples, earlier, folder, called_s, finishing_s)
     settings = _settings(job, labelled.splits["train"])
 
     # Read first, so that a video that is damaged or too short is refused before any training.
     with (
-        open_pictures([*validation, *to_mine(samples)], spec.input_size) as shown,
+        open_pictures([*validation, *to_mine(samples)], recipe.canvas) as shown,
         scratch_folder() as scratch,
         _claimed(folder, settings, resume, overwrite),
     ):
@@ -197,7 +216,7 @@ def _settings(job: Job, samples: Sequence[Sample]) -> dict[str, str]:
         "classes": f"the classes {', '.join(spec.classes)}",
         "data": f"other pictures or labels ({data.hexdigest()[:16]})",
         "init": f"another --init ({init})",
-        "network": f"{spec.arch} at {spec.input_size.width}x{spec.input_size.height}",
+        "network": recipe.framing.describe("{} at {}x{}".format(spec.arch, *spec.input_size)),
         "anchors": f"other --anchors ({shapes.sum():.2f})",
     }
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.boxes import area
-from tinywatch.model.decoding import MAX_CANDIDATES, MAX_DETECTIONS, Detections, Query
+from tinywatch.model.decoding import MAX_CANDIDATES, Detections, Query
 from tinywatch.model.engine import Engine
 from tinywatch.model.errors import TinywatchError, last_line
 from tinywatch.model.memory import is_out_of_memory
@@ -28,17 +28,18 @@ class Raw(NamedTuple):
 
 class Adapter(Engine):
     def __init__(self, model: Foreign) -> None:
+        super().__init__(model)
         self._model = model
 
-    def detect(self, pictures: Sequence[Picture], query: Query) -> list[Detections]:
+    def _detect(self, tiles: Sequence[Picture], query: Query) -> list[Detections]:
         model = self._model
         least = np.full(len(model.classes) + 1, np.inf, np.float32)  # the last is for -1
         wanted = list(query.class_ids or range(len(model.classes)))
         own = np.array(model.min_scores)[wanted]
         least[wanted] = own if query.min_score is None else query.min_score
-        iou = model.iou_threshold if query.iou_threshold is None else query.iou_threshold
+        iou = self._iou_of(query)
         try:
-            found = list(self._run(pictures, float(least.min()) * query.leniency, iou))
+            found = list(self._run(tiles, float(least.min()) * query.leniency, iou))
         except (RuntimeError, ValueError) as error:
             if is_out_of_memory(error) or "CUDA" in str(error):  # the device's fault
                 raise
@@ -60,10 +61,10 @@ def _select(raw: Raw, least: NDArray[np.float32], iou: float, query: Query) -> D
         # The libraries suppress before they clip. Shrinking keeps the overlaps, and fits 0..1.
         shrunk = ((raw.boxes_xyxy[rows] + 1) / 3).clip(0, 1)
         rows = rows[nms(shrunk, raw.class_ids[rows] * (not query.across_classes), iou)]
-    best = rows[:MAX_DETECTIONS]
+    best = rows[: query.most_boxes]
     boxes = raw.boxes_xyxy[best].clip(0, 1).astype(np.float32)
     scores = raw.scores[best].astype(np.float32)
-    cut = int((~faint[rows[MAX_DETECTIONS:]]).sum())
+    cut = int((~faint[rows[query.most_boxes :]]).sum())
     class_ids = raw.class_ids[best].astype(np.int64)
     return Detections(boxes, scores, class_ids, cut, int(faint[best].sum()))
 

@@ -1,11 +1,18 @@
 """A teacher's labels as a COCO data set, to be corrected and trained on."""
 
+import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tinywatch.model.learning.lesson import Lesson
+import numpy as np
+from PIL import Image
+
+from tinywatch.model.boxes import from_within
+from tinywatch.model.framing import WHOLE, crop_px
+from tinywatch.model.layout import Size
+from tinywatch.model.learning.lesson import JPEG_QUALITY, Lesson, View, decode_jpeg
 from tinywatch.model.userfile import write_whole
 
 MODEL_LABELLED = "model-labelled"
@@ -23,12 +30,15 @@ def write_coco(
         annotations: list[dict[str, Any]] = []
         ordered = sorted(lessons, key=lambda one: (one.view.source, one.view.at_s))
         for number, lesson in enumerate(ordered, 1):
-            view, (width, height) = lesson.view, lesson.view.size
+            view = lesson.view
+            jpeg, (width, height) = _whole_frame(view)
             name = f"{split}{number:05}-{view.source}-{view.frame}.jpg"
-            (folder / split / name).write_bytes(view.jpeg)
+            (folder / split / name).write_bytes(jpeg)
             images.append({"id": number, "file_name": name, "width": width, "height": height})
             for box in (one for one in lesson.boxes if one.name.casefold() in ids):
-                left, top, right, bottom = box.corners
+                left, top, right, bottom = from_within(
+                    np.array(box.corners), np.array(view.framing.region)
+                ).tolist()
                 bbox = left * width, top * height, (right - left) * width, (bottom - top) * height
                 annotations.append(
                     {
@@ -49,3 +59,16 @@ def write_coco(
         }
         path = folder / "annotations" / f"instances_{split}.json"
         write_whole(path, json.dumps(content).encode())
+
+
+def _whole_frame(view: View) -> tuple[bytes, Size]:
+    """A region lies in its place on grey, so that training with the same region finds it there."""
+    if (region := view.framing.region) == WHOLE:
+        return view.jpeg, view.size
+    left, top, right, bottom = region
+    size = Size(round(view.size.width / (right - left)), round(view.size.height / (bottom - top)))
+    whole, file = Image.new("RGB", size, "grey"), io.BytesIO()
+    x, y, part = crop_px(region, size)
+    whole.paste(Image.fromarray(decode_jpeg(view.jpeg)).resize(part), (x, y))
+    whole.save(file, "JPEG", quality=JPEG_QUALITY)
+    return file.getvalue(), size

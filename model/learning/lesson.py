@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -16,13 +16,16 @@ from tinywatch.model.arrays import Picture
 from tinywatch.model.dataset import BACKGROUND, IGNORED, Sample, Truth, ignored_label, mark_of
 from tinywatch.model.decoding import DEFAULT_MIN_SCORE, Detections, Query
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.layout import Size
+from tinywatch.model.framing import ONE_TILE, Framing, Tiles
+from tinywatch.model.layout import Size, shrunk
 from tinywatch.model.learning.scenes import thumbnail_of
 
 FORMAT_VERSION = 1
 UNSURE_FROM = 0.4  # of the score from which the teacher reports a box
 SAME_OBJECT_IOU = 0.7
 JPEG_QUALITY = 90
+TILE_SIDE_PX = 1024
+MOST_ROOM = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +38,36 @@ class View:
     size: Size
     jpeg: bytes
     thumbnail: Picture
+    framing: Framing = field(default_factory=Framing)
+    """The picture is of its region alone, and the teacher looks at its tiles."""
 
     @classmethod
     def of(
-        cls, picture: Picture, source: str, at_s: float, frame: int, mark: int | None = None
+        cls,
+        picture: Picture,
+        source: str,
+        at_s: float,
+        frame: int,
+        mark: int | None = None,
+        framing: Framing | None = None,
     ) -> Self:
         image, file = Image.fromarray(picture), io.BytesIO()
         image.save(file, "JPEG", quality=JPEG_QUALITY)
         mark = mark_of(f"{source}:{at_s}".encode()) if mark is None else mark
-        size = Size(*image.size)
-        return cls(source, at_s, frame, mark, size, file.getvalue(), thumbnail_of(picture))
+        size, jpeg, thumbnail = Size(*image.size), file.getvalue(), thumbnail_of(picture)
+        return cls(source, at_s, frame, mark, size, jpeg, thumbnail, framing or Framing())
+
+
+def view_size(picture: Size, framing: Framing, side_px: int) -> Size:
+    """At which to keep a frame's region: up to `side_px`, or more if its tiles need that."""
+    region = framing.region_px(picture)
+    for_tiles = TILE_SIDE_PX * max(region) // max(framing.tile_px(picture))
+    return shrunk(region, max(side_px, for_tiles) if framing.tile_count > 1 else side_px)
+
+
+def room_for(framing: Framing) -> int:
+    """How many times the usual bytes a stream may keep, as views with tiles are larger."""
+    return min(framing.tile_count, MOST_ROOM)
 
 
 def decode_jpeg(jpeg: bytes) -> Picture:
@@ -95,6 +118,7 @@ class Lesson:
             "view": [view.source, view.at_s, view.frame, view.mark, view.size],
             "boxes": self.boxes,
             "marked": self.marked,
+            "framing": asdict(view.framing),
         }
         parts = {"manifest": json.dumps(manifest).encode(), "jpeg": view.jpeg}
         entries = {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
@@ -111,9 +135,10 @@ class Lesson:
             jpeg, thumbnail = entries["jpeg"].tobytes(), entries["thumbnail"].copy()
             boxes = tuple(Box(name, tuple(at), *rest) for name, at, *rest in manifest["boxes"])
             marked = bool(manifest["marked"])
+            framing = Framing().changed(**manifest.get("framing", {}))
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
             raise TinywatchError("a gathered frame is damaged, or of a later tinywatch") from None
-        view = View(source, at_s, frame, mark, Size(*size), jpeg, thumbnail)
+        view = View(source, at_s, frame, mark, Size(*size), jpeg, thumbnail, framing)
         return cls(view, boxes, marked)
 
 
@@ -124,20 +149,24 @@ def _around(boxes: Sequence[Box]) -> list[tuple[float, ...]]:
     return [(0, 0, left, 1), (right, 0, 1, 1), (0, 0, 1, top), (0, bottom, 1, 1)]
 
 
-def teaching_query(min_scores: Sequence[float]) -> Query:
+def teaching_query(min_scores: Sequence[float], tiles: Tiles = ONE_TILE) -> Query:
     """Asks a teacher for its unsure boxes too."""
-    return Query(min(min_scores, default=DEFAULT_MIN_SCORE) * UNSURE_FROM)
+    return Query(min(min_scores, default=DEFAULT_MIN_SCORE) * UNSURE_FROM, tiles=tiles)
 
 
 def boxes_of(
-    found: Detections, classes: Sequence[str], min_scores: Sequence[float] = ()
+    found: Detections, classes: Sequence[str], min_scores: Sequence[float] | None = None
 ) -> tuple[Box, ...]:
-    """A box is sure if its model reports it by default, and it does not repeat a better one."""
+    """A box is sure if its model reports it by default, and it does not repeat a better one.
+
+    `min_scores` are the model's own, which may be empty. None is for boxes that it has reported.
+    """
+    default = 0.0 if min_scores is None else DEFAULT_MIN_SCORE
     boxes: list[Box] = []
     columns = found.boxes_xyxy.tolist(), found.scores.tolist(), found.class_ids.tolist()
     for corners, score, class_id in zip(*columns, strict=True):
         box = Box(classes[class_id], tuple(corners), score)
-        enough = score >= (min_scores[class_id] if min_scores else 0)
+        enough = score >= (min_scores[class_id] if min_scores else default)
         sure = enough and overlap(box, [one for one in boxes if one.sure]) < SAME_OBJECT_IOU
         boxes.append(box._replace(sure=sure))
     return tuple(boxes)

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tinywatch.model.arrays import Picture
+from tinywatch.model.framing import Framing
 from tinywatch.model.layout import Size
+from tinywatch.model.saved import AnyModel
 
 THUMBNAIL = Size(40, 30)
 MAX_GAIN = 2.0  # a picture that is so many times brighter or darker is another scene
@@ -32,6 +34,11 @@ def thumbnail_of(picture: Picture) -> Picture:
 
 def unpack(scenes: bytes) -> Thumbnails:
     return np.frombuffer(scenes, np.uint8).reshape(-1, THUMBNAIL.height, THUMBNAIL.width, 3)
+
+
+def known_scenes(student: AnyModel | None, framing: Framing) -> bytes:
+    """Those in which it has passed the gate. With another region or other tiles, there are none."""
+    return student.history.scenes if student and student.framing == framing else b""
 
 
 def likeness(thumbnail: Picture, known: Thumbnails) -> NDArray[np.bool_]:

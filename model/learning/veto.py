@@ -8,6 +8,9 @@ import numpy as np
 from PIL import Image
 
 from tinywatch.model.arrays import Picture
+from tinywatch.model.boxes import area, to_within
+from tinywatch.model.framed import MIN_VISIBLE
+from tinywatch.model.framing import Region
 from tinywatch.model.learning.lesson import Box, Lesson, overlap
 from tinywatch.model.learning.mining import HIT_IOU
 
@@ -27,6 +30,13 @@ class Veto:
     def of(cls, box: Box, picture: Picture) -> Self:
         return cls(box, _patch(box, picture).tobytes())
 
+    def within(self, region: Region) -> Self | None:
+        """For pictures of a region of the frame. None if the thing is not in it."""
+        corners = to_within(np.array(self.box.corners), np.array(region))
+        if area(corners.clip(0, 1)) <= MIN_VISIBLE * area(corners):
+            return None
+        return replace(self, box=self.box._replace(corners=tuple(corners.clip(0, 1).tolist())))
+
     def shows_in(self, picture: Picture) -> bool:
         marked = np.frombuffer(self.patch, np.uint8).astype(np.float32)
         seen = _patch(self.box, picture).ravel().astype(np.float32)
@@ -36,11 +46,15 @@ class Veto:
 
 
 def vetoed(lesson: Lesson, vetoes: Sequence[Veto], read: Callable[[], Picture]) -> Lesson:
-    """With the marked things as false alarms, whatever the teacher made of them."""
-    if not vetoes:
+    """With the marked things as false alarms, whatever the teacher made of them.
+
+    The vetoes are in fractions of the whole frame, so they outlast a change of region.
+    """
+    near = [one for veto in vetoes if (one := veto.within(lesson.view.framing.region))]
+    if not near:
         return lesson
     picture = read()
-    false = tuple(veto.box for veto in vetoes if veto.shows_in(picture))
+    false = tuple(veto.box for veto in near if veto.shows_in(picture))
     boxes = tuple(box for box in lesson.boxes if overlap(box, false) < HIT_IOU)
     return replace(lesson, boxes=boxes, false_alarms=false)
 
@@ -48,5 +62,5 @@ def vetoed(lesson: Lesson, vetoes: Sequence[Veto], read: Callable[[], Picture]) 
 def _patch(box: Box, picture: Picture) -> Picture:
     image = Image.fromarray(picture)
     left, top, right, bottom = np.clip(box.corners, 0, 1) * [*image.size, *image.size]
-    area = left, top, right, bottom
-    return np.asarray(image.resize((PATCH_PX, PATCH_PX), Image.Resampling.BILINEAR, area))
+    part = left, top, right, bottom
+    return np.asarray(image.resize((PATCH_PX, PATCH_PX), Image.Resampling.BILINEAR, part))

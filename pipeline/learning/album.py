@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tinywatch.model.arrays import Picture
-from tinywatch.model.learning.lesson import Box, Lesson, View, overlap
+from tinywatch.model.framing import Framing
+from tinywatch.model.learning.lesson import Box, Lesson, View, overlap, room_for
 
 MAX_BYTES = 4 << 20
 KEEP_EVERY_S = 1.0
@@ -18,7 +19,9 @@ SAME_PLACE_IOU = 0.8
 class Album:
     """It keeps a picture only when a box is new, so in a quiet scene it reaches far back."""
 
-    def __init__(self, stream: str) -> None:
+    def __init__(self, stream: str, framing: Framing | None = None) -> None:
+        self.framing = framing or Framing()
+        """Pictures and boxes are of its region."""
         self._stream = stream
         self._pages: deque[Lesson] = deque()
         self._bytes = 0
@@ -32,9 +35,10 @@ class Album:
         if all(overlap(box, last.boxes if last else ()) >= UNCHANGED_IOU for box in boxes):
             return
         unsure = tuple(box._replace(sure=False) for box in boxes)
-        self._pages.append(page := Lesson(View.of(picture, self._stream, at_s, frame), unsure))
-        self._bytes += len(page.view.jpeg)
-        while self._bytes > MAX_BYTES:
+        view = View.of(picture, self._stream, at_s, frame, framing=self.framing)
+        self._pages.append(Lesson(view, unsure))
+        self._bytes += len(view.jpeg)
+        while self._bytes > MAX_BYTES * room_for(self.framing):
             self._bytes -= len(self._pages.popleft().view.jpeg)
 
     def find(self, at_s: float, box: Box) -> tuple[Lesson, Box] | None:

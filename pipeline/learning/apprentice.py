@@ -8,10 +8,19 @@ from dataclasses import replace
 import numpy as np
 
 from tinywatch.model.arrays import Picture
+from tinywatch.model.boxes import from_within, to_within
 from tinywatch.model.decoding import Detections
-from tinywatch.model.layout import shrunk
-from tinywatch.model.learning.lesson import Box, Lesson, View, boxes_of, decode_jpeg, overlap
-from tinywatch.model.learning.scenes import thumbnail_of, unpack
+from tinywatch.model.framing import Framing
+from tinywatch.model.learning.lesson import (
+    Box,
+    Lesson,
+    View,
+    boxes_of,
+    decode_jpeg,
+    overlap,
+    view_size,
+)
+from tinywatch.model.learning.scenes import known_scenes, thumbnail_of, unpack
 from tinywatch.model.learning.veto import Veto, vetoed
 from tinywatch.model.saved import from_bytes
 from tinywatch.pipeline import keys
@@ -26,6 +35,7 @@ from tinywatch.pipeline.stream import Shot, Stream
 
 LESSON_SIDE_PX = 768
 MAX_IN_TRANSIT = 200  # lessons in Redis, of all streams, that the learner has not yet taken
+MAX_BYTES_IN_TRANSIT = 48 << 20
 
 Asked = Question[tuple[Shot, Frame]]
 
@@ -43,9 +53,10 @@ class Apprentice:
         self._store = store
         self._queues = queues
         self._scaler = Scaler()
-        self._album = Album(stream.claim.stream)
+        self._album = Album(stream.claim.stream, stream.settings.framing)
         self._vetoes: list[Veto] = []
-        self._met = self._marks = ""
+        self._met: tuple[str, Framing] | None = None
+        self._marks = ""
         self._latest_s = 0.0
 
     def status(self) -> Learning:
@@ -66,20 +77,22 @@ class Apprentice:
             if frame and at_s > self._latest_s - 0.1:  # or a later chunk has overtaken its own
                 self._latest_s = at_s
                 self.attention.see(time.monotonic(), (shot, frame), thumbnail, reported)
+                if shot.settings.framing != self._album.framing:
+                    self._album = Album(self.stream.claim.stream, shot.settings.framing)
                 self._album.add(at_s, shot.frame, shot.picture, reported or ())
 
     @redis_errors()
     def catch_up(self, marks: str) -> None:
         """Reads what a new student knows, and the marks if their count has changed."""
         settings = self.stream.settings
-        if settings.model.digest != self._met:
+        if (settings.model.digest, settings.framing) != self._met:
             known = None
             if not settings.teacher_serves:
-                content = self._store.get_model(settings.model.digest)
-                known = unpack(from_bytes(content).history.scenes)
+                student = from_bytes(self._store.get_model(settings.model.digest))
+                known = unpack(known_scenes(student, settings.framing))
             with self.lock:
                 self.attention.meet(known)
-            self._met = settings.model.digest
+            self._met = settings.model.digest, settings.framing
         if marks != self._marks:
             stored = read_marks(self._store.redis, self.stream.claim.stream)
             self._vetoes = vetoes_of([self._resolve(name, one) for name, one in stored.items()])
@@ -88,15 +101,18 @@ class Apprentice:
     def picture_for_teacher(self, question: Asked) -> Picture:
         shot, frame = question.frame
         assert shot.settings.teacher
-        return self._scaler.picture(frame, shot.settings.teacher.model.size_for(frame.size))
+        framing = shot.settings.framing
+        canvas = framing.canvas(frame.size, shot.settings.teacher.model.size_for)
+        return self._scaler.picture(frame, canvas, framing.region)
 
     def take_answer(self, question: Asked, found: Detections) -> None:
         """Publishes it, and sends the frame to the learner."""
         (shot, frame), name = question.frame, self.stream.claim.stream
-        teacher = shot.settings.teacher
+        teacher, framing = shot.settings.teacher, shot.settings.framing
         assert teacher
-        picture = self._scaler.picture(frame, shrunk(frame.size, LESSON_SIDE_PX))
-        view = View.of(picture, name, shot.time.timestamp(), shot.frame)
+        size = view_size(frame.size, framing, LESSON_SIDE_PX)
+        picture = self._scaler.picture(frame, size, framing.region)
+        view = View.of(picture, name, shot.time.timestamp(), shot.frame, framing=framing)
         seen = Lesson(view, boxes_of(found, teacher.model.classes, teacher.min_scores))
         answer = vetoed(seen, self._vetoes, lambda: picture)
         published = [box for box in answer.sure if box.name.casefold() in teacher.wanted]
@@ -107,7 +123,7 @@ class Apprentice:
         with self.lock:
             worth_it = self.attention.hear(time.monotonic(), question, answer, [*teacher.wanted])
             unseen = [box for box in published if not overlap(box, question.reported or ())]
-            if unseen:
+            if unseen and framing == self._album.framing:
                 self._album.add(view.at_s, view.frame, picture, published)
         as_taught = replace(
             shot,
@@ -126,12 +142,15 @@ class Apprentice:
         if mark.state != "new":
             return mark
         with self.lock:
-            page = self._album.find(mark.at_s, Box(mark.label, mark.corners))
+            region = np.array(self._album.framing.region)
+            corners = to_within(np.array(mark.corners), region).tolist()
+            page = self._album.find(mark.at_s, Box(mark.label, tuple(corners)))
         changes: dict[str, object] = {"state": "lost"}
         if page:
             lesson, box = page
             patch = Veto.of(box, decode_jpeg(lesson.view.jpeg)).patch
-            changes = {"state": "taken", "corners": box.corners, "patch": patch}
+            corners = from_within(np.array(box.corners), region).tolist()
+            changes = {"state": "taken", "corners": tuple(corners), "patch": patch}
             self._send(lesson)
         mark, stream = mark.model_copy(update=changes), self.stream.claim.stream
         writes = [("HSET", keys.marks(stream), name, mark.model_dump_json()), touch(stream)]
@@ -140,8 +159,10 @@ class Apprentice:
 
     @redis_errors()
     def _send(self, lesson: Lesson) -> None:
+        content = lesson.to_bytes()
+        most = min(MAX_IN_TRANSIT, 1 + MAX_BYTES_IN_TRANSIT // len(content))
         with self._store.redis.pipeline(transaction=False) as pipe:
-            pipe.rpush(keys.LESSONS, lesson.to_bytes()).ltrim(keys.LESSONS, -MAX_IN_TRANSIT, -1)
+            pipe.rpush(keys.LESSONS, content).ltrim(keys.LESSONS, -most, -1)
             pipe.execute()
 
 

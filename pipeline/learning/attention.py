@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinywatch.model.arrays import Picture
-from tinywatch.model.learning.lesson import Box, Lesson
-from tinywatch.model.learning.mining import mistakes
+from tinywatch.model.learning.lesson import Box, Lesson, overlap
+from tinywatch.model.learning.mining import HIT_IOU, mistakes
 from tinywatch.model.learning.scenes import THUMBNAIL, Thumbnails, likeness, moving_cells
 from tinywatch.pipeline.learning.records import Phase
 
@@ -61,6 +61,7 @@ class Attention(Generic[Frame]):
         self._as_it_is_s = self._started_s = self._asked_s = now_s
         self._before: tuple[Picture, Cells] | None = None
         self._lesson: Picture | None = None
+        self._lesson_boxes: Sequence[Box] = ()
         self._boredom = np.zeros((THUMBNAIL.height, THUMBNAIL.width), np.float32)
         self._best: Question[Frame] | None = None
         self._audits: deque[tuple[int, int]] = deque(maxlen=AUDITS_JUDGED)
@@ -153,10 +154,13 @@ class Attention(Generic[Frame]):
                 self._audits.append((len(wanted) - len(missed), len(missed) + len(false)))
             limit = AGREES_FROM if self._disagrees else DISAGREES_BELOW
             self._disagrees = self.agreement is not None and self.agreement < limit
-        differs = self._lesson is None or moving_cells(question.thumbnail, self._lesson).any()
+        differs = self._lesson is None or bool(moving_cells(question.thumbnail, self._lesson).any())
+        if answer.view.framing.tile_count > 1:  # what needs tiles is too small for a thumbnail
+            differs = differs or any(overlap(box, self._lesson_boxes) < HIT_IOU for box in wanted)
         if question.at_s - self._lesson_s < (LESSON_EVERY_S if differs else STILL_LESSON_EVERY_S):
             return False
         self._lesson, self._lesson_s = question.thumbnail, question.at_s
+        self._lesson_boxes = wanted
         return True
 
     def _check_scene(self, now_s: float, thumbnail: Picture) -> None:

@@ -15,8 +15,9 @@ import av
 from tinywatch.model.dataset import frame_mark, spread
 from tinywatch.model.decoding import Query
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.layout import Size, shrunk
-from tinywatch.model.learning.lesson import View
+from tinywatch.model.framing import Framing
+from tinywatch.model.layout import Size
+from tinywatch.model.learning.lesson import View, view_size
 from tinywatch.model.userfile import identity
 from tinywatch.pipeline.events import FAILED, OFFLINE, StreamEvent
 from tinywatch.pipeline.frames import Frame, Orientation, Scaler
@@ -31,6 +32,7 @@ from tinywatch.pipeline.video import Video
 MAX_VIEWS = 900
 LEAST_VIEWS = 4  # of a source: three to train on, and one to check on
 VIEW_SIDE_PX = 1280
+USUAL_VIEW_PX = 1920 * 1080
 FPS = 7.0
 BURST = 3  # frames in a row, in which a student can be seen to flicker
 SEEK_FROM_FRAMES = 30  # between bursts
@@ -41,8 +43,9 @@ GLANCE = Size(32, 32)  # a reader scales every frame, and few are kept
 class Reel:
     """One source's views. When they are too many, every other burst goes."""
 
-    def __init__(self, task: Task, most: int, frames: slice | None) -> None:
+    def __init__(self, task: Task, most: int, frames: slice | None, framing: Framing) -> None:
         self.task = task
+        self._framing = framing
         self.views: list[View] = []
         self.trouble: str | None = None
         self._most = most
@@ -82,7 +85,7 @@ class Reel:
         at_s = shot.time.timestamp() - self._started_s if stream.live else shot.pts_s
         self._bursts += [[]] * (not place)
         self._bursts[-1].append(self._view(shot.original, at_s))
-        if place + 1 == self._burst and len(self._bursts) * self._burst > self._most:
+        if place + 1 == self._burst and len(self._bursts) * self._burst > self._most_of(shot.size):
             self._bursts, self._every = self._bursts[::2], 2 * self._every
         self.views = [view for burst in self._bursts for view in burst]
 
@@ -93,14 +96,22 @@ class Reel:
             stream.ended.set()
 
     def _view(self, frame: Frame, at_s: float) -> View:
-        picture = self._scaler.picture(frame, shrunk(frame.size, VIEW_SIDE_PX))
+        size = view_size(frame.size, self._framing, VIEW_SIDE_PX)
+        picture = self._scaler.picture(frame, size, self._framing.region)
         mark = frame_mark(self._identity, frame.index) if self._identity else None
-        return View.of(picture, self.task.name, at_s, frame.index, mark)
+        return View.of(picture, self.task.name, at_s, frame.index, mark, self._framing)
+
+    def _most_of(self, picture: Size) -> int:
+        """Fewer views where tiles make them very large."""
+        share = USUAL_VIEW_PX / math.prod(view_size(picture, self._framing, VIEW_SIDE_PX))
+        return min(self._most, max(self._burst * LEAST_VIEWS, int(self._most * share)))
 
     def _read_by_seeking(self) -> bool:
         """Decodes only from some keyframes of a long file. False if that is no use."""
         with Video(self.task.source) as video:
-            track, count = video.track, self._most // self._burst
+            track = video.track
+            most = self._most_of(Size(max(track.width, 2), max(track.height, 2)))
+            count = most // self._burst
             wanted = range(video.expected_frames or 0)[self._frames]
             rate, tick_s = float(track.average_rate or 0), float(track.time_base or 0)
             if len(wanted) < SEEK_FROM_FRAMES * count or not rate * tick_s:
@@ -119,7 +130,7 @@ class Reel:
                     if frame.index in wanted and not raw.is_corrupt:
                         views[frame.index] = self._view(frame, at_s)
                 self.views = [views[index] for index in sorted(views)]
-        if len(views) < self._most / 3 and not self.stream.ended.is_set():  # keyframes are rare
+        if len(views) < most / 3 and not self.stream.ended.is_set():  # keyframes are rare
             return False
         self.stream.ended.set()
         return True
@@ -128,9 +139,12 @@ class Reel:
 class Library:
     """Reads in the background, within its `with` block."""
 
-    def __init__(self, tasks: Sequence[Task], frames: slice | None) -> None:
+    def __init__(
+        self, tasks: Sequence[Task], frames: slice | None, framing: Framing | None = None
+    ) -> None:
         tasks = spread(tasks, MAX_VIEWS // LEAST_VIEWS)
-        self.reels = [Reel(task, MAX_VIEWS // len(tasks), frames) for task in tasks]
+        most = MAX_VIEWS // len(tasks)
+        self.reels = [Reel(task, most, frames, framing or Framing()) for task in tasks]
         self._files = ThreadPoolExecutor(READERS)
 
     def __enter__(self) -> Self:

@@ -78,7 +78,10 @@ class Principal:
         for content in self._store.redis.lpop(keys.LESSONS, MAX_IN_TRANSIT) or ():
             view = (lesson := Lesson.from_bytes(content)).view
             if view.source in self._pupils and view.at_s * 1000 >= progress[view.source].added_ms:
-                self._pupils[view.source].shelf.add(lesson)
+                pupil = self._pupils[view.source]
+                if view.framing != pupil.shelf.standing.framing:
+                    self._rounds.follow_framing(pupil)
+                pupil.shelf.add(lesson)
         for pupil in self._pupils.values():
             pupil.shelf.keep_within(
                 (self._catalog.limits.learning_disk_mb << 20) // len(self._pupils)

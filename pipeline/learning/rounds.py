@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tinywatch.model.errors import TinywatchError
+from tinywatch.model.framing import Framing
 from tinywatch.model.learning.gate import common_classes, other_classes, what_is_lacking
 from tinywatch.model.learning.lesson import Lesson, decode_jpeg
 from tinywatch.model.learning.veto import vetoed
@@ -71,6 +72,7 @@ class _Running(NamedTuple):
     serving: str
     """The model that it is to replace."""
     left_out: str
+    framing: Framing
 
 
 class _LackingError(TinywatchError):
@@ -123,6 +125,11 @@ class Rounds:
                 log.info("%s: %s", pupil.name, pupil.shelf.standing.note)
                 del self.running[pupil]
 
+    def follow_framing(self, pupil: Pupil) -> None:
+        """Has its shelf take the region and tiles that the stream has now."""
+        if pupil.name in self._catalog.streams and (resolved := self._resolve(pupil)).teacher:
+            pupil.shelf.reframe(_framing(resolved))
+
     def _can_wait(self) -> list[Pupil]:
         improving = (pupil for pupil, one in self.running.items() if one.phase == "improving")
         return [one for one in improving if one.marks == one.shelf.standing.learned_marks]
@@ -139,6 +146,7 @@ class Rounds:
         if not resolved.teacher or pupil.looked_at == state:
             return
         try:
+            pupil.shelf.reframe(_framing(resolved))
             round_ = self._compose(pupil, resolved)
             pupil.shelf.update(studied_s=newest_s, tried_marks=pupil.marks)
         except (OSError, TinywatchError) as error:
@@ -149,7 +157,9 @@ class Rounds:
         seconds = 60 * (resolved.options.learn_minutes or ROUND_MINUTES) / share
         outcome = self._start_round(replace(round_, seconds=seconds), share)
         others = "" if resolved.options.classes else other_classes(round_.training, round_.classes)
-        self.running[pupil] = _Running(phase, share, outcome, resolved.model.label, others)
+        self.running[pupil] = _Running(
+            phase, share, outcome, resolved.model.label, others, round_.framing
+        )
         log.info("%s: training on %d frames", pupil.name, len(round_.training))
 
     def _compose(self, pupil: Pupil, resolved: Resolved) -> Round:
@@ -177,14 +187,16 @@ class Rounds:
         arch = shelf.standing.arch
         earlier = earlier if earlier and earlier.arch == arch else None
         round_ = Round(training, held, classes, arch, earlier, seed=len(training))
-        return replace(round_, serving=serving, held_elsewhere=elsewhere)
+        framing = shelf.standing.framing
+        return replace(round_, serving=serving, held_elsewhere=elsewhere, framing=framing)
 
     def _is_overruled(self, pupil: Pupil, running: _Running) -> bool:
-        """By a user, who has stopped the learning or chosen another model meanwhile."""
+        """By a user, who has stopped the learning or chosen another model or framing meanwhile."""
         if pupil.name not in self._catalog.streams:
             return True
         resolved = self._resolve(pupil)
-        return not resolved.teacher or resolved.model.label != running.serving
+        now = resolved.model.label, _framing(resolved)
+        return not resolved.teacher or now != (running.serving, running.framing)
 
     def _conclude(self, pupil: Pupil, running: _Running, examined: Examined) -> None:
         shelf, verdict = pupil.shelf, examined.verdict
@@ -197,6 +209,10 @@ class Rounds:
             changes["note"] += f"; not learned: {running.left_out}" * bool(running.left_out)
         shelf.keep_candidate(None if verdict.passed else examined.student)
         shelf.update(**changes)
+
+
+def _framing(resolved: Resolved) -> Framing:
+    return resolved.model.framing.changed(resolved.options.region, resolved.options.tiles)
 
 
 def _check_footage(training: list[Lesson], held: list[Lesson], classes: tuple[str, ...]) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tinywatch.model.errors import TinywatchError
+from tinywatch.model.framing import Framing
 from tinywatch.model.layout import FAST
-from tinywatch.model.learning.lesson import Lesson
+from tinywatch.model.learning.lesson import Lesson, room_for
 from tinywatch.model.learning.scenes import by_variety
 from tinywatch.model.saved import Model
 from tinywatch.model.userfile import write_whole
@@ -34,6 +35,8 @@ class Standing(BaseModel, frozen=True):
     next_try_s: float = 0.0
     improving: bool = False
     note: str | None = None
+    framing: Framing = Framing()
+    """That of all its frames."""
 
 
 class Shelf:
@@ -45,27 +48,41 @@ class Shelf:
         """The lessons, without their pictures, and their bytes on disk."""
         self.standing = Standing()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for path in folder.glob(f"*{SUFFIX}"):
-            with suppress(TinywatchError):
-                self._note(Lesson.from_bytes(content := path.read_bytes()), len(content))
         with suppress(TinywatchError, FileNotFoundError):
             self.standing = read_record(Standing, (folder / "standing.json").read_bytes())
+        for path in folder.glob(f"*{SUFFIX}"):
+            with suppress(TinywatchError):
+                lesson = Lesson.from_bytes(content := path.read_bytes())
+                if lesson.view.framing == self.standing.framing:
+                    self._note(lesson, len(content))
+                else:
+                    path.unlink()
 
     @property
     def lessons(self) -> list[Lesson]:
         return sorted(self.sizes, key=lambda lesson: lesson.view.at_s)
 
     def add(self, lesson: Lesson) -> None:
-        if not (path := self._path(lesson)).exists():
+        """Unless it is of another framing."""
+        path = self._path(lesson)
+        if lesson.view.framing == self.standing.framing and not path.exists():
             write_whole(path, content := lesson.to_bytes())
             self._note(lesson, len(content))
+
+    def reframe(self, framing: Framing) -> None:
+        """With another region or other tiles, learning starts anew."""
+        if framing != self.standing.framing:
+            while self.sizes:
+                self._path(self.sizes.popitem()[0]).unlink(missing_ok=True)
+            self.keep_candidate(None)
+            self.update(**dict(Standing(framing=framing)))
 
     def whole(self, lesson: Lesson) -> Lesson:
         return Lesson.from_bytes(self._path(lesson).read_bytes())
 
     def keep_within(self, most_bytes: int) -> None:
         """The frames that are most like others go. Marked ones and the newest go last."""
-        most_bytes = min(most_bytes, MAX_BYTES)
+        most_bytes = min(most_bytes, MAX_BYTES * room_for(self.standing.framing))
         if len(self.sizes) <= MAX_LESSONS and sum(self.sizes.values()) <= most_bytes:
             return
         lessons = self.lessons

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import av
@@ -11,17 +11,18 @@ import av
 from tinywatch.model.arrays import Picture
 from tinywatch.model.dataset import Sample
 from tinywatch.model.decoding import Detections, Query
-from tinywatch.model.engine import load_engine
 from tinywatch.model.evaluation import Evaluation, evaluation_of
+from tinywatch.model.framed import as_tiles
+from tinywatch.model.framing import Framing
 from tinywatch.model.layout import FAST, Size
 from tinywatch.model.learning.gate import PART_BAR, Verdict, agreement, judge
 from tinywatch.model.learning.grouping import scenes_of, typical
 from tinywatch.model.learning.lesson import Box, Lesson, boxes_of, decode_jpeg, overlap
 from tinywatch.model.learning.mining import HIT_IOU, mistakes
-from tinywatch.model.learning.scenes import likeness, unpack
+from tinywatch.model.learning.scenes import known_scenes, likeness, unpack
 from tinywatch.model.outcome import Loss
 from tinywatch.model.recipe import Recipe, choose_spec
-from tinywatch.model.saved import History, Model
+from tinywatch.model.saved import AnyModel, History, Model
 from tinywatch.model.selection import choose_iou, detect_all, select
 from tinywatch.pipeline.frames import Frame, Orientation, Scaler
 
@@ -47,6 +48,8 @@ class Round:
     """The student to be replaced."""
     held_elsewhere: Sequence[Lesson] = ()
     """Of other scenes. They only tell whether the student still knows those."""
+    framing: Framing = field(default_factory=Framing)
+    """That of all its lessons."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,21 @@ def scaled(jpegs: Sequence[bytes], size: Size) -> Iterator[Picture]:
         yield scaler.picture(Frame(raw, Orientation(), 0, 0), size)
 
 
+def canvases(jpegs: Sequence[bytes], model: AnyModel) -> Iterator[Picture]:
+    """Views of a region, at the size for the model's tiles."""
+    if not model.input_size:
+        return map(decode_jpeg, jpegs)
+    return scaled(jpegs, model.framing.canvas_of(model.input_size))
+
+
 def prepare(round_: Round) -> tuple[Recipe, list[Sample]]:
     """Frames on which the earlier student is wrong come twice, and marked ones more often."""
     lessons, classes, earlier = round_.training, round_.classes, round_.earlier
     once = [lesson.sample(classes, to_train=True) for lesson in lessons]
-    spec = choose_spec(once, classes, round_.arch, earlier=earlier.spec if earlier else None)
+    framing, seen = round_.framing, as_tiles(once, round_.framing.tiles)
+    kept, reframed = (earlier.spec, earlier.framing != framing) if earlier else (None, False)
+    spec = choose_spec(seen, classes, round_.arch, earlier=kept, reframed=reframed)
+    earlier = earlier and replace(earlier, framing=framing)
     samples = list(once)
     for lesson, boxes in zip(lessons, reported(earlier, lessons) if earlier else (), strict=False):
         missed, false = mistakes(lesson, boxes, classes)
@@ -78,13 +91,12 @@ def prepare(round_: Round) -> tuple[Recipe, list[Sample]]:
     if marked := [sample for sample, one in zip(once, lessons, strict=True) if one.marked]:
         samples += marked * math.ceil(FALSE_ALARM_SHARE * len(samples) / len(marked))
     lengths = {"seconds": round_.seconds, "epochs": round_.epochs, "seed": round_.seed}
-    return Recipe.of(spec, once, **lengths), samples
+    return Recipe.of(spec, seen, framing=framing, **lengths), samples
 
 
 def reported(student: Model, lessons: Sequence[Lesson]) -> Iterator[tuple[Box, ...]]:
-    engine = load_engine(student)
-    for picture in _pictures(lessons, student):
-        yield boxes_of(engine.detect([picture], Query())[0], student.classes)
+    for found in detect_all(student, _pictures(lessons, student), Query()):
+        yield boxes_of(found, student.classes)
 
 
 def examine(
@@ -109,14 +121,14 @@ def examine(
     student = replace(chosen.model, history=history)
     evaluation = evaluation_of(chosen.measures, samples, classes, student.min_scores)
     serving = round_.serving
-    comparable = serving and serving.classes == classes and serving.history.scenes
+    comparable = serving and serving.classes == classes and known_scenes(serving, round_.framing)
     return Examined(
         student, verdict, evaluation, _worst(serving, held) if serving and comparable else 0
     )
 
 
 def _pictures(lessons: Sequence[Lesson], student: Model) -> Iterator[Picture]:
-    return scaled([lesson.view.jpeg for lesson in lessons], student.input_size)
+    return canvases([lesson.view.jpeg for lesson in lessons], student)
 
 
 def _worst(student: Model, lessons: Sequence[Lesson]) -> float:
@@ -147,7 +159,7 @@ def _with_false_alarms(verdict: Verdict, student: Model, lessons: Sequence[Lesso
 def _known_scenes(round_: Round, student: Model) -> bytes:
     """Those that the gate has seen, and those that the serving student knew and this one kept."""
     scenes = scenes_of([*round_.training, *round_.held, *round_.held_elsewhere])
-    before = unpack(round_.serving.history.scenes if round_.serving else b"")
+    before = unpack(known_scenes(round_.serving, round_.framing))
     held, elsewhere = set(round_.held), set(round_.held_elsewhere)
 
     def is_known(members: list[Lesson]) -> bool:

@@ -91,11 +91,13 @@ class Tutor:
             if not apprentice.attention.urgency(now_s := time.monotonic()):
                 return
             question = apprentice.attention.ask(now_s)
-        teacher = question.frame[0].settings.teacher
+        settings = question.frame[0].settings
+        teacher = settings.teacher
         assert teacher
         with suppress(TinywatchError):  # a picture that cannot be scaled fails in its reader too
             picture = apprentice.picture_for_teacher(question)
-            request = Request(teacher.model.digest, teaching_query(teacher.min_scores), picture)
+            query = teaching_query(teacher.min_scores, settings.framing.tiles)
+            request = Request(teacher.model.digest, query, picture)
             apprentice.asking = True
             with self._lock:
                 paid_s = purse.begin()
@@ -113,7 +115,7 @@ class Tutor:
         cost_s = FAILURE_COST_S * purse.rate
         try:
             answer = send()
-            for failure in answer.failures.values():
+            for failure in (*answer.failures.values(), *answer.refused.values()):
                 raise TinywatchError(failure.cause)
             cost_s, apprentice.failure = answer.busy_s, None
             self.engines |= answer.engines
