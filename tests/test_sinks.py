@@ -141,6 +141,16 @@ def test_a_hung_sink_holds_up_no_other_and_a_bad_event_no_later_one(
     assert not any(one["pending"] for one in store.redis.xinfo_groups(keys.EVENTS))
 
 
+def test_an_event_just_after_an_edit_meets_the_new_filter(client, store, receiver, monkeypatch):
+    monkeypatch.setattr(courier, "POLL_S", 0.4)  # so that the old settings' read gets it
+    client.add_sink("hook", receiver.url, streams="yard")
+    with serving(store):
+        reaches(client, "hook", state="ok")
+        client.add_sink("hook", receiver.url, replace=True)
+        happen(store, 1, 2)
+        assert receiver.tracks(1)[0] == 1
+
+
 def test_retry_after_is_kept_and_the_id_stays(client, store, receiver):
     answers = iter([(429, {"Retry-After": "0.4"}), 503])
     receiver.answer = lambda _: next(answers, 200)

@@ -36,6 +36,7 @@ class Courier:
         self._tally = Tally(store, name, sink.id, lease)
         self._snapshots = Snapshots(store, sink.spec.max_age)
         self._line = Line[Delivery](sink.spec.max_age)
+        self._arrived: list[Delivery] = []
         self._state = "ok"
         self._down: str | None = None
 
@@ -92,32 +93,39 @@ class Courier:
     def _work(self, sender: Sender, member: Member, now_s: float, stop: threading.Event) -> None:
         """Time is Redis's, which also stamps the events."""
         line = self._line
+        self._sift(member, now_s)
         for delivery in line.give_up(now_s):
             self._tally.count("expired")
             self._acknowledge(member, delivery)
+        self._tally.write()
         held, due_s = line.next()
         wait_s = min(POLL_S, max(0.0, due_s - now_s))
         if wait_s and not line.has_room:
             stop.wait(wait_s)
-        elif (wait_s or not line.waiting) and self._read(member, wait_s, now_s):
+        elif (wait_s or not line.waiting) and self._read(member, wait_s):
             pass
         elif held and not wait_s:
             self._try(sender, member, held, now_s)
 
-    def _read(self, member: Member, wait_s: float, now_s: float) -> bool:
-        deliveries, line = member.read(wait_s), self._line
-        # After a break with Redis, the group hands us again what we hold.
-        held = {one.item.receipt for one in line.waiting + line.aside} - {None}
-        for delivery in deliveries:
-            event, receipt = delivery
+    def _read(self, member: Member, wait_s: float) -> bool:
+        self._arrived = member.read(wait_s)
+        for event, _ in self._arrived:
             if isinstance(event, StreamEvent) and event.type == GAP:
                 self._tally.count("gaps")
                 self._tally.error(f"a gap: {event.cause}")
+        return bool(self._arrived)
+
+    def _sift(self, member: Member, now_s: float) -> None:
+        """A step after the read, during which the filters may have been edited."""
+        arrived, self._arrived, line = self._arrived, [], self._line
+        # After a break with Redis, the group hands us again what we hold.
+        held = {one.item.receipt for one in line.waiting + line.aside} - {None}
+        for delivery in arrived:
+            event, receipt = delivery
             if not self._sink.spec.chooses(event):
                 self._acknowledge(member, delivery)
             elif receipt not in held:
                 line.add(delivery, milliseconds(receipt[1]) / 1000 if receipt else now_s)
-        return bool(deliveries)
 
     def _try(self, sender: Sender, member: Member, held: Held[Delivery], now_s: float) -> None:
         event, started_s = held.item.event, time.monotonic()
