@@ -13,15 +13,17 @@ from tinywatch.app.options import (
     Overwrite,
     Ray,
     Redis,
+    Region,
     Sources,
     Teacher,
+    Tiles,
     commands,
     parse_frames,
     split_names,
 )
 from tinywatch.app.output import say
 from tinywatch.app.streams_cli import connect
-from tinywatch.app.train_cli import ARCH, Region, Tiles
+from tinywatch.app.train_cli import ARCH
 from tinywatch.model.errors import UsageError
 
 learning = commands("")

@@ -14,6 +14,8 @@ from tinywatch.app.options import (
     Frames,
     Overwrite,
     Ray,
+    Region,
+    Tiles,
     commands,
     parse_frames,
     split_names,
@@ -35,12 +37,6 @@ Classes = Annotated[
 ]
 InputSize = Annotated[
     str | None, Option(metavar="WxH", help="The network's input. Default: to suit the boxes.")
-]
-Region = Annotated[
-    str | None, Option(metavar="X1,Y1,X2,Y2", help="Look only here, in fractions of the picture.")
-]
-Tiles = Annotated[
-    str | None, Option(metavar="CxR", help="Cut into overlapping tiles, for small objects.")
 ]
 ARCH = Option(metavar="tinyssd-fast|tinyssd-mobilenet|tinyssd")
 ANY_ARCH = Option(help="tinyssd-fast, tinyssd-mobilenet, tinyssd, ssd300, ssdlite or fasterrcnn.")

@@ -75,7 +75,9 @@ class Grid:
         others = self.rects_xyxy[tiles[pairs[:, ::-1]]]
         seen = boxes[pairs].clip(others[..., [0, 1, 0, 1]], others[..., [2, 3, 2, 3]])
         alike = iou(seen[:, 0], seen[:, 1])
-        order = np.argsort(-(alike**2) * scores[pairs].min(axis=1), kind="stable")
+        # Tiles that share only a corner see too little to tell neighbours apart, and come late.
+        evidence = alike**2 * scores[pairs].min(axis=1) * shared_area(others[:, 0], others[:, 1])
+        order = np.argsort(-evidence, kind="stable")
         return pairs[order[alike[order] > SAME_OBJECT_IOU]]
 
 

@@ -112,7 +112,8 @@ def _facts(
     data: Path,
 ) -> dict[str, str]:
     spec, origin = job.recipe.spec, "the set's own split" if labelled.own_validation else "held out"
-    effort = f"{fitted.losses[-1].epochs:.0f} epochs on {fitted.device}"
+    epochs = fitted.losses[-1].epochs
+    effort = f"{epochs:.{int(epochs < 1)}f} epochs on {fitted.device}"
     on_a_cpu = "PyTorch"
     if isinstance(model, Model):
         both = f"{figure(scores.float32)} in float32 and {figure(scores.int8)} in int8"
