@@ -92,7 +92,7 @@ class Ledger:
             len(rows) - found.faint,
         )
         if shot.audit:  # its frame lies back
-            outcome = Outcome(dict.fromkeys(watcher.unmasked(look, rows[:sure])), [], [])
+            outcome = Outcome(dict.fromkeys(watcher.unmasked(look, rows[:sure])), [], [], {})
         else:
             self._seen_s = time.monotonic()
             evidence = partial(self._clerk.order, stream, shot) if settings.evidence else None

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
 from tinywatch.pipeline.watch.rules import Rules
-from tinywatch.pipeline.watch.watcher import Crossing
+from tinywatch.pipeline.watch.watcher import Crossing, Outcome
 
 HEADER = "stream", "interval", "line", "direction", "class", "count", "seconds_observed"
 LONGEST_STEP_S = 2.0
@@ -15,6 +15,14 @@ LONGEST_STEP_S = 2.0
 class Interval(NamedTuple):
     start_s: float
     shown: str
+
+
+class Kind(NamedTuple):
+    from_rule: str
+    """Empty for all crossings of the line."""
+    rule: str
+    direction: str
+    label: str
 
 
 def interval_at(moment: datetime, every_s: float, zone: tzinfo | None) -> Interval:
@@ -39,13 +47,14 @@ class Tallies:
     def __init__(self, rules: Rules, fps: float | None) -> None:
         self._rules = rules
         self._longest_step_s = max(LONGEST_STEP_S, 2 / fps if fps else 0)
-        self._counts: dict[Interval, Counter[Crossing]] = defaultdict(Counter)
+        self._crossings: dict[Interval, list[Crossing]] = defaultdict(list)
+        self._labels: dict[int, str] = {}
         self._observed_s: dict[Interval, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._step_s = 0.0
         self._last: tuple[Interval, Collection[str], float] | None = None
 
     def add(
-        self, interval: Interval, at_s: float, armed: Collection[str], crossings: Iterable[Crossing]
+        self, interval: Interval, at_s: float, armed: Collection[str], outcome: Outcome
     ) -> None:
         """A frame stands for the time up to the next, or at a gap for the usual time."""
         if self._last:
@@ -55,31 +64,36 @@ class Tallies:
             for line in watched:
                 self._observed_s[earlier][line] += self._step_s
         self._last = interval, armed, at_s
-        counts = self._counts[interval]
-        for crossing in crossings:
-            counts[crossing._replace(from_rule=None)] += 1
-            if crossing.from_rule:
-                counts[crossing] += 1
+        self._crossings[interval] += outcome.crossings
+        self._labels |= outcome.relabelled
 
     def rows(self, stream: str) -> Iterator[tuple[object, ...]]:
         """A line has a row in each interval that was watched, so that a 0 means none came."""
-        seen = {one.label for counts in self._counts.values() for one in counts}
-        for interval, counts in sorted(self._counts.items()):
+        counted = {interval: self._count(some) for interval, some in self._crossings.items()}
+        seen = {one.label for counts in counted.values() for one in counts}
+        for interval, counts in sorted(counted.items()):
             observed_s = self._observed_s[interval].copy()
             for name in self._last[1] if self._last and self._last[0] == interval else ():
                 observed_s[name] += self._step_s
             zeros = [one for name in observed_s for one in self._kinds(name, seen)]
-            for one in sorted({*zeros, *counts}, key=lambda one: (one.from_rule or "", one)):
+            for one in sorted({*zeros, *counts}):
                 line = f"{one.from_rule}>{one.rule}" if one.from_rule else one.rule
                 seconds = round(observed_s[one.rule], 1)
                 yield stream, interval.shown, line, one.direction, one.label, counts[one], seconds
 
-    def _kinds(self, name: str, seen: set[str]) -> list[Crossing]:
+    def _count(self, crossings: Iterable[Crossing]) -> Counter[Kind]:
+        return Counter(
+            Kind(before, one.rule, one.direction, self._labels.get(one.track, one.label))
+            for one in crossings
+            for before in {"", one.from_rule or ""}
+        )
+
+    def _kinds(self, name: str, seen: set[str]) -> list[Kind]:
         line = (self._rules.lines or {})[name]
         spelt = {label.casefold(): label for label in seen}
         wanted = line.classes or self._rules.classes or seen or [""]
         return [
-            Crossing(name, None, line.names.get(way, way), spelt.get(label.casefold(), label))
+            Kind("", name, line.names.get(way, way), spelt.get(label.casefold(), label))
             for way in ([line.direction] if line.direction else line.directions)
             for label in wanted
         ]

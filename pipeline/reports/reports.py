@@ -143,7 +143,7 @@ class Reports:
             if (task, by_clock) not in self._tallies:
                 fps = task.settings.fps or (LIVE_FPS if task.live else None)
                 self._tallies[task, by_clock] = counts.Tallies(rules, fps)
-            self._tallies[task, by_clock].add(interval, event.pts_s, armed, outcome.crossings)
+            self._tallies[task, by_clock].add(interval, event.pts_s, armed, outcome)
 
     def _write_counts(self) -> None:
         self._write_at_s = time.monotonic() + WRITE_COUNTS_EVERY_S

@@ -24,6 +24,14 @@ class Tally(Counts):
     version: int = FORMAT_VERSION
     next_track: int = 1
 
+    def count(self, line: str, direction: str, label: str, change: int = 1) -> int:
+        """Returns the line's total in that direction."""
+        counts = self.lines.setdefault(line, {}).setdefault(direction, {})
+        counts[label] = counts.get(label, 0) + change
+        if counts[label] <= 0:
+            del counts[label]
+        return sum(counts.values())
+
 
 @redis_errors()
 def read_counts(store: Store, stream: str, rules: Rules) -> Counts:

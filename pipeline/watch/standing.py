@@ -8,6 +8,7 @@ from tinywatch.pipeline.watch.rules import Line, Point, Zone
 from tinywatch.pipeline.watch.shapes import Outline, Segment
 
 MARGIN = 0.25  # of the object's size
+PAST = 0.4  # of the margin, for a crossing to count where the object has come from beyond it
 EXITS_AFTER_S = 0.15  # beyond the margin, so that one odd box is no exit
 
 
@@ -29,7 +30,7 @@ class Side:
 
     right: bool
     clear: bool = False
-    """Whether it has been beyond the margin on this side. Its next crossing then counts at once."""
+    """Whether it has been beyond the margin on this side."""
     through: bool = False
     """Whether it last changed sides between the line's two points, and not around them."""
 
@@ -40,7 +41,9 @@ class Standing:
     told: bool = False
     stays: dict[str, Stay] = field(default_factory=dict)
     sides: dict[str, Side] = field(default_factory=dict)
-    last_line: str | None = None
+    counted: list[tuple[str, str]] = field(default_factory=list)
+    """Each line and direction, under `label`."""
+    label: str = ""
     slack: float = 0.0
     """How far it can move before anything about a line can change."""
 
@@ -55,12 +58,12 @@ class Standing:
                 side = self.sides[line.name] = Side(before > 0, abs(before) > margin)
             if (before > 0) != (now > 0):
                 side.through = line.shape.is_passed(self.point, point)
-            if (now > 0) != side.right and (side.clear or abs(now) > margin):
+            if (now > 0) != side.right and abs(now) > margin * (PAST if side.clear else 1):
                 side.right, side.clear = now > 0, False
                 if side.through:
                     crossed.append((abs(before) / (abs(before) + abs(now)), line, side.right))
             side.clear |= abs(now) > margin
-            slack = min(slack, abs(now) if side.clear else 0.0)
+            slack = min(slack, abs(now) if side.clear and (now > 0) == side.right else 0.0)
         self.slack = slack
         return (one[1:] for one in sorted(crossed, key=lambda one: one[0]))
 

@@ -12,10 +12,12 @@ Box: TypeAlias = tuple[float, float, float, float]
 
 # Variances. Those of motion are in the object's own size, so they hold near and far.
 JITTER = 0.07**2  # of a box's centre, in its sides
-FIRST_SPEED = 4.0**2  # a car on a motorway covers ten of its sizes in a second
-SWERVE = 0.6**2  # what a second adds to that of its speed
-SWERVE_AT_SPEED = 0.3**2
-SIZE_FOLLOWS_S = 0.15
+FIRST_SPEED = 4.0**2  # a car on a motorway covers seven of its lengths in a second
+SWERVE = 0.45**2  # what a second adds to that of its speed
+SWERVE_AT_SPEED = 0.15**2
+JOLT_FROM, JOLT_S = 4.0**2, 0.2
+GROWS_S, SHRINKS_S, CUT_FOLLOWS_S = 0.15, 0.4, 1.5
+CUT_SHORT = 0.85
 
 PARKED_FROM_S = 3.0
 AT_REST_IOU = 0.7
@@ -53,6 +55,19 @@ def iou(one: Box, other: Box) -> float:
     return shared and shared / (area(one) + area(other) - shared)
 
 
+def measure(at: float, side: float, expected: float, usual: float) -> tuple[float, float, float]:
+    """Along one axis: where a box puts its object's centre, that place's variance, and over how
+    many seconds to believe its side.
+
+    Behind a wall or the picture's edge, a box shrinks, and only one of its ends moves on.
+    """
+    change = (side - usual) / 2
+    if side < CUT_SHORT * usual:
+        at += change if at > expected else -change
+        return at, JITTER * usual * usual + change * change / 4, CUT_FOLLOWS_S
+    return at, JITTER * side * side + change * change, GROWS_S if change > 0 else SHRINKS_S
+
+
 @dataclass(slots=True)
 class Axis:
     """A Kalman filter along one axis, as of the last sighting. It steps by time, not by frames."""
@@ -65,12 +80,18 @@ class Axis:
 
     def spread(self, after_s: float, swerve: float) -> float:
         """The variance of where it will be."""
+        swerve += SWERVE_AT_SPEED * self.speed * self.speed
         growth = self.speed_variance + swerve * after_s / 3
         return self.variance + after_s * (2 * self.covariance + after_s * growth)
 
     def see(self, at: float, noise: float, after_s: float, swerve: float, spread: float) -> None:
+        swerve += SWERVE_AT_SPEED * self.speed * self.speed
         covariance = self.covariance + after_s * (self.speed_variance + swerve * after_s / 2)
         expected = self.at + self.speed * after_s
+        if (jolt := (at - expected) ** 2 - JOLT_FROM * (spread + noise)) > 0:  # it stops or turns
+            over_s = max(after_s, JOLT_S)
+            spread, covariance = spread + jolt, covariance + jolt / over_s
+            self.speed_variance += jolt / over_s**2
         surprise, kept = (at - expected) / (spread + noise), noise / (spread + noise)
         self.at = expected + spread * surprise
         self.speed += covariance * surprise
@@ -105,19 +126,19 @@ class Track:
     """None until it is confirmed."""
 
     @classmethod
-    def of(cls, seen: Sighting, now_s: float, *, cut_off: bool) -> Self:
+    def of(cls, seen: Sighting, now_s: float, inner: Box) -> Self:
+        """Things move fastest along their length. What reaches past `inner` may be much longer."""
         x, y, width, height, box, label, score, _ = seen
-        speed_variance = FIRST_SPEED * (max(width, height) ** 2 if cut_off else width * height)
-        across = Axis(x, 0.0, JITTER * width * width, 0.0, speed_variance)
-        down = Axis(y, 0.0, JITTER * height * height, 0.0, speed_variance)
+        full_width = max(width, 2 * height) if box[0] < inner[0] or box[2] > inner[2] else width
+        full_height = max(height, 2 * width) if box[1] < inner[1] or box[3] > inner[3] else height
+        across = Axis(x, 0.0, JITTER * width * width, 0.0, FIRST_SPEED * full_width**2)
+        down = Axis(y, 0.0, JITTER * height * height, 0.0, FIRST_SPEED * full_height**2)
         looks = width, height, box, box, label, {label: score}, score
         return cls(across, down, *looks, now_s, now_s, box, now_s, now_s)
 
     def expect(self, after_s: float) -> tuple[float, float, float, float, float]:
         """Its centre, the variance of that along each axis, and how much it may swerve."""
-        across, down = self.across, self.down
-        swerve = SWERVE * self.width * self.height
-        swerve += SWERVE_AT_SPEED * (across.speed * across.speed + down.speed * down.speed)
+        across, down, swerve = self.across, self.down, SWERVE * self.width * self.height
         return (
             across.at + across.speed * after_s,
             down.at + down.speed * after_s,
@@ -135,14 +156,13 @@ class Track:
             self.rested_s = now_s
             self.settle()
             return
-        _, _, spread_x, spread_y, swerve = expected
-        # Where a box has grown or shrunk, its centre has moved by up to half of that.
-        wider, higher = width - self.width, height - self.height
-        self.across.see(x, JITTER * width * width + wider * wider / 4, after_s, swerve, spread_x)
-        self.down.see(y, JITTER * height * height + higher * higher / 4, after_s, swerve, spread_y)
-        share = after_s / (after_s + SIZE_FOLLOWS_S)
-        self.width += share * wider
-        self.height += share * higher
+        expected_x, expected_y, spread_x, spread_y, swerve = expected
+        x, noise_x, follows_x_s = measure(x, width, expected_x, self.width)
+        y, noise_y, follows_y_s = measure(y, height, expected_y, self.height)
+        self.across.see(x, noise_x, after_s, swerve, spread_x)
+        self.down.see(y, noise_y, after_s, swerve, spread_y)
+        self.width += (width - self.width) * after_s / (after_s + follows_x_s)
+        self.height += (height - self.height) * after_s / (after_s + follows_y_s)
         self.vote(label, score)
         self._note_rest(box, now_s)
 
@@ -168,6 +188,21 @@ class Track:
             seen.label in self.votes
             and shared_area(seen.box, self.rest) >= PART_WITHIN * seen.width * seen.height
             and max(seen.width / (right - left), seen.height / (bottom - top)) >= PART_SIDE
+        )
+
+    def estimate(self, view: Box) -> Box:
+        """Its box without the jitter, and with feet that are hidden just now."""
+        x, y, half_width, half_height = (
+            self.across.at,
+            self.down.at,
+            self.width / 2,
+            self.height / 2,
+        )
+        return (
+            max(view[0], x - half_width),
+            y - half_height,
+            min(view[2], x + half_width),
+            min(view[3], y + half_height),
         )
 
     @property

@@ -8,15 +8,15 @@ can be rebuilt from its events.
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from math import log, sqrt
+from math import inf, log, sqrt
 from typing import NamedTuple
 
-from tinywatch.pipeline.watch.track import JITTER, Box, Sighting, Track, area, iou, shared_area
+from tinywatch.pipeline.watch.track import Box, Sighting, Track, area, iou, measure, shared_area
 
 SAME_OBJECT_IOU = 0.7
 CONFIRMED_AFTER_S = 0.07
 TOO_SLOW_TO_CONFIRM_S = 1.1  # between frames; a passer-by would be gone by the next
-UNCONFIRMED_FOR_S = 0.15
+UNCONFIRMED_FOR_S, UNCONFIRMED_MISSES = 0.7, 3
 LOST_AFTER_S = 3.0
 PARKED_LOST_AFTER_S = 60.0
 OUTSIDE_FOR_S = 0.3
@@ -27,14 +27,17 @@ EDGE = 0.01
 
 # Costs are −2 log of a likelihood, by Student's t, whose long tails allow for half-hidden boxes.
 MOST_COST = 9.0
-MOST_FAINT_COST = 3.0
+MOST_FAINT_COST = 1.0
 OTHER_LABEL_COST = 2.0
 UNCONFIRMED_COST = 2.0
 STILL_COST = 0.0
 STILL_IOU = 0.5
+TURNED_IOU = 0.25
+ALIKE = 0.15  # the logarithm of how its sides may differ
 SIZE_VARIANCE = 0.15**2  # of its logarithm
 SIZE_VARIANCE_PER_S = 0.15**2
 CUT_OFF_VARIANCE = 1.0
+EMERGING_VARIANCE = 0.15
 REACH = 5.0  # in standard deviations
 
 
@@ -97,16 +100,18 @@ class Tracker:
                 after_s = min(after_s, max(passed_s, PARKED_MOVES_FOR_S))
             x, y, spread_x, spread_y, _ = expected = track.expect(after_s)
             outlooks.append((track, after_s, expected))
-            reach_x = REACH * sqrt(spread_x) + track.width / 2
+            reach_x = REACH * sqrt(spread_x) + track.width
             reach_y = REACH * sqrt(spread_y) + track.height / 2
             for place in range(bisect_left(xs, x - reach_x), bisect_left(xs, x + reach_x)):
                 seen = sightings[place]
                 if -reach_y < seen[1] - y < reach_y:
                     cost = _cost(track, after_s, expected, seen, inner)
-                    if cost > STILL_COST and _may_have_stayed(track, seen, passed_s):
-                        cost = STILL_COST + cost / 1000
+                    if cost > STILL_COST:
+                        cost = min(cost, _cost_by_overlap(track, seen, passed_s) + cost / 1000)
                     if cost < most_cost:
-                        pairs.append((cost, number, place))
+                        pairs.append(
+                            (cost + (0 if track.number else UNCONFIRMED_COST), number, place)
+                        )
         pairs.sort()
         free: dict[int, Sighting] = dict(enumerate(sightings))
         for _, number, place in pairs:
@@ -133,7 +138,7 @@ class Tracker:
         if track.misses < 2:  # so that at any rate, a detector may miss it once
             return False
         if track.number is None:
-            return track.missing_s > UNCONFIRMED_FOR_S
+            return track.missing_s > UNCONFIRMED_FOR_S or track.misses > UNCONFIRMED_MISSES
         if track.parked:
             return track.missing_s > min(PARKED_LOST_AFTER_S, track.rested_s - track.resting_from_s)
         x, y, *_ = track.expect(track.missing_s)
@@ -145,9 +150,7 @@ class Tracker:
         taken = sorted(found.values())
         for seen in sorted(new, key=lambda one: one.place):
             if not _repeats(seen, taken) and not any(one.shows_in_part(seen) for one in parked):
-                left, top, right, bottom = seen.box
-                cut_off = left < inner[0] or top < inner[1] or right > inner[2] or bottom > inner[3]
-                self.tracks.append(track := Track.of(seen, self.now_s, cut_off=cut_off))
+                self.tracks.append(track := Track.of(seen, self.now_s, inner))
                 found[track] = seen
                 taken.insert(bisect_left(taken, seen), seen)
 
@@ -157,14 +160,19 @@ def _cost(
 ) -> float:
     x, y, width, height, box, label, _, _ = seen
     expected_x, expected_y, spread_x, spread_y, _ = expected
-    wider, higher, last = width - track.width, height - track.height, track.box
-    spread_x += JITTER * width * width + wider * wider / 4
-    spread_y += JITTER * height * height + higher * higher / 4
+    x, noise_x, _ = measure(x, width, expected_x, track.width)
+    y, noise_y, _ = measure(y, height, expected_y, track.height)
+    spread_x, spread_y, last = spread_x + noise_x, spread_y + noise_y, track.box
     width_variance = height_variance = SIZE_VARIANCE + SIZE_VARIANCE_PER_S * after_s
     if box[0] < inner[0] or box[2] > inner[2] or last[0] < inner[0] or last[2] > inner[2]:
         width_variance = CUT_OFF_VARIANCE
     if box[1] < inner[1] or box[3] > inner[3] or last[1] < inner[1] or last[3] > inner[3]:
         height_variance = CUT_OFF_VARIANCE
+    if track.misses:  # it may be coming out from behind something
+        if width < track.width:
+            width_variance += EMERGING_VARIANCE
+        if height < track.height:
+            height_variance += EMERGING_VARIANCE
     off_x, off_y = x - expected_x, y - expected_y
     wider, higher = log(width / track.width), log(height / track.height)
     distance = off_x * off_x / spread_x + off_y * off_y / spread_y
@@ -173,17 +181,16 @@ def _cost(
     cost = 8 * log(1 + distance / 4) + log(spread_x * spread_y / (sides * sides))
     if label != track.label:
         cost += OTHER_LABEL_COST
-    if track.number is None:
-        cost += UNCONFIRMED_COST
     return cost
 
 
-def _may_have_stayed(track: Track, seen: Sighting, passed_s: float) -> bool:
-    """Motion says little of one that is half hidden, or after a long wait for a frame."""
-    if track.parked and track.shows_in_part(seen):
-        return True
-    waited = track.parked or passed_s > TOO_SLOW_TO_CONFIRM_S
-    return waited and iou(track.box, seen.box) > STILL_IOU
+def _cost_by_overlap(track: Track, seen: Sighting, passed_s: float) -> float:
+    """Motion says little of one that is parked, that turns on its heel, or after a long wait."""
+    overlap, waited = iou(track.box, seen.box), track.parked or passed_s > TOO_SLOW_TO_CONFIRM_S
+    if (waited and overlap > STILL_IOU) or (track.parked and track.shows_in_part(seen)):
+        return STILL_COST
+    alike = max(abs(log(seen.width / track.width)), abs(log(seen.height / track.height))) < ALIKE
+    return MOST_COST * (1 + TURNED_IOU - overlap) if alike and not track.misses else inf
 
 
 def _overlapping(seen: Sighting, others: list[Sighting]) -> Iterator[Sighting]:

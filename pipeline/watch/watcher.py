@@ -20,6 +20,7 @@ from tinywatch.pipeline.watch.track import Sighting, Track
 from tinywatch.pipeline.watch.tracker import Tracker
 
 REMEMBER_EVERY_S = 10.0
+MAX_RECOUNTED = 32
 LEAST_SIDE = 1e-4
 RULE_REMOVED = "its rule was removed"
 NOT_TRACKED = "tracking was turned off"
@@ -33,6 +34,7 @@ class Crossing(NamedTuple):
     from_rule: str | None
     direction: str
     label: str
+    track: int
 
 
 class Outcome(NamedTuple):
@@ -41,6 +43,8 @@ class Outcome(NamedTuple):
     events: list[ObjectEvent]
     crossings: list[Crossing]
     """Those too whose event a cool-down has swallowed."""
+    relabelled: dict[int, str]
+    """The tracks whose vote has turned since they were counted."""
 
 
 class Scene(BaseModel):
@@ -70,6 +74,7 @@ class Watcher:
         self._changed = False
         self._remembered_s = self._tracker.now_s
         self._crossings: list[Crossing] = []
+        self._relabelled: dict[int, str] = {}
         self.layout = Layout(Rules(), WHOLE, 0.0)
 
     @property
@@ -87,7 +92,7 @@ class Watcher:
     ) -> Outcome:
         """The last `faint` rows only continue tracks."""
         passed_s, self._last = look.since(self._last), look
-        self._crossings, herald, layout = [], self._herald, self.layout
+        self._crossings, self._relabelled, herald, layout = [], {}, self._herald, self.layout
         herald.begin(look, self._tracker.now_s + passed_s, evidence)
         aspect = look.width / look.height
         if rules is not layout.rules or aspect != layout.aspect or region != layout.region:
@@ -105,7 +110,7 @@ class Watcher:
             for track, sighting in seen:
                 tracks[sighting[7]] = track.number
                 self._follow(track, sighting[6])
-        return Outcome(tracks, herald.events, self._crossings)
+        return Outcome(tracks, herald.events, self._crossings, self._relabelled)
 
     def unmasked(self, look: Look, rows: Sequence[Row]) -> list[int]:
         """The places of the rows that pass the stream's masks and sizes. It tracks nothing."""
@@ -158,7 +163,9 @@ class Watcher:
         if not standing.told and layout.stream.armed:
             standing.told = True
             self._herald.tell(APPEARED, layout.stream, track, score)
-        x, y = point = foot(track.box)
+        if track.label != standing.label:
+            self._relabel(track, standing)
+        x, y = point = foot(track.box if track.parked else track.estimate(layout.view))
         standing.slack -= dist(point, standing.point)
         if standing.slack <= 0:
             self._cross_lines(track, score, standing, point)
@@ -179,15 +186,23 @@ class Watcher:
             way = line.written.directions[onto_right]
             if line.armed and line.written.direction in (None, way) and line.takes(track):
                 way_name = line.written.names.get(way, way)
-                before = None if standing.last_line == line.name else standing.last_line
-                standing.last_line, self._changed = line.name, True
-                self._crossings.append(Crossing(line.name, before, way_name, track.label))
-                counts = self._tally.lines.setdefault(line.name, {}).setdefault(way_name, {})
-                counts[track.label] = counts.get(track.label, 0) + 1
-                total = sum(counts.values())
+                last = standing.counted[-1][0] if standing.counted else line.name
+                before = None if last == line.name else last
+                standing.counted = [*standing.counted[1 - MAX_RECOUNTED :], (line.name, way_name)]
+                number, self._changed = track.number or 0, True
+                self._crossings.append(Crossing(line.name, before, way_name, track.label, number))
+                total = self._tally.count(line.name, way_name, track.label)
                 self._herald.tell(
                     CROSSED, line, track, score, direction=way_name, from_rule=before, count=total
                 )
+
+    def _relabel(self, track: Track, standing: Standing) -> None:
+        """Its crossings so far count for what it has turned out to be."""
+        for line, direction in standing.counted:
+            self._tally.count(line, direction, standing.label, -1)
+            self._tally.count(line, direction, track.label)
+            self._relabelled[track.number or 0], self._changed = track.label, True
+        standing.label = track.label
 
     def _stay(
         self, track: Track, score: float, standing: Standing, zone: Laid[Zone, Outline]
