@@ -3,7 +3,7 @@
 import json
 import pickle
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +16,9 @@ from PIL import Image
 from tests import sets
 from tests.command import run
 from tests.media import write_turned, write_video
+from tests.rig.clip import encode
 from tests.scene import crossing
+from tests.service import Service, recording
 from tests.toy import COLOURS, SIZE, write_set
 from tests.yolo import write_yolo
 from tinywatch.model.adapters.yolo import YoloEngine
@@ -35,11 +37,12 @@ from tinywatch.model.recipe import choose_spec
 from tinywatch.model.reference import open_model
 from tinywatch.model.saved import Model, from_bytes
 from tinywatch.model.tiling import Grid
-from tinywatch.pipeline import keys
+from tinywatch.pipeline import Client, keys
 from tinywatch.pipeline.detector import Detector, Request
 from tinywatch.pipeline.footage import read_pictures
 from tinywatch.pipeline.frames import Frame, Orientation, Scaler
 from tinywatch.pipeline.learning.apprentice import Apprentice, vetoes_of
+from tinywatch.pipeline.learning.principal import Principal
 from tinywatch.pipeline.learning.records import Mark, read_marks
 from tinywatch.pipeline.learning.shelf import Shelf
 from tinywatch.pipeline.service.models import ModelFile, Revision
@@ -295,7 +298,7 @@ def test_train_refuses_a_framing_that_cannot_work(options, cause, tmp_path):
 
 def lesson_of(framing, at_s, boxes=()):
     picture = np.full((40, 60, 3), 255, np.uint8)
-    return Lesson(View.of(picture, "gate", at_s, at_s, framing=framing), boxes)
+    return Lesson(View.of(picture, "gate", at_s, int(at_s), framing=framing), boxes)
 
 
 def test_a_shelf_holds_frames_of_one_framing(tmp_path):
@@ -309,6 +312,19 @@ def test_a_shelf_holds_frames_of_one_framing(tmp_path):
     shelf.add(lesson_of(FRAMING, 4))
     for one in shelf, Shelf(tmp_path):
         assert ([lesson.view.at_s for lesson in one.lessons], one.standing.failures) == ([4], 0)
+
+
+def test_the_learner_gathers_anew_when_a_stream_gets_another_framing(redis_url, toy_file, tmp_path):
+    principal, store = Principal(Store(redis_url), tmp_path, None), Store(redis_url)
+    with Client(redis_url) as client:
+        client.add_stream("gate", "rtsp://camera.example/", teacher=toy_file, learn=True)
+        for framing in Framing(), FRAMING:
+            client.update_stream("gate", region=framing.region, tiles=framing.tiles)
+            for sent in Framing(), FRAMING, Framing():
+                store.redis.rpush(keys.LESSONS, lesson_of(sent, time.time() + 1).to_bytes())
+            principal.step()
+            kept = (Lesson.from_bytes(path.read_bytes()) for path in tmp_path.glob("*/*.lesson"))
+            assert {one.view.framing for one in kept} == {framing}
 
 
 def test_exported_lessons_are_whole_frames_that_the_same_region_crops_again(tmp_path):
@@ -381,3 +397,24 @@ def test_learn_gives_a_student_with_the_framing_that_its_teacher_looked_through(
     assert result.returncode == 0, result.stdout + result.stderr
     student = Model.load(tmp_path / json.loads(result.stdout)["model"])
     assert student.framing == Framing((0.4, 0, 1, 1), (2, 1))
+
+
+@pytest.mark.long
+def test_a_camera_learns_its_region_in_tiles(toy_file, rtsp, tmp_path):
+    lanes = [crossing(600, seed=seed) for seed in range(3)]
+    wide = [np.hstack(parts) for parts in zip(*lanes, strict=True)]
+    clip, framing = encode(wide, fps=10, gop=5, numbers=False), Framing((1 / 3, 0, 1, 1), (2, 1))
+    with (
+        Service(tmp_path) as service,
+        service.client() as client,
+        recording(client) as got,
+        rtsp.publish("wide", clip),
+    ):
+        learning = {"learn": True, "teacher": toy_file, "learn_minutes": 0.5}
+        client.add_stream("wide", rtsp.url("wide"), **learning, **asdict(framing))
+        assert got.next_change("wide", "model.changed", 0, 250).model == "wide@1"
+        served = got.next_detections("wide", 25)[5:]
+        assert np.mean([len(one.detections) == 4 for one in served]) > 0.6
+        everything = (box for event in got.detections["wide"] for box in event.detections)
+        assert min(one.box[0] for one in everything) >= 192
+        assert {one.name: one.framing for one in client.models()}["wide"] == framing
