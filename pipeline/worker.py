@@ -122,8 +122,8 @@ class StreamWorker:
             for stream in dict(chunk):
                 self._abort(stream, Failure(str(error), lasting=False))
             return
-        for (stream, shot), found in zip(chunk, answer.found, strict=True):
-            if failure := answer.failures.get(shot.settings.model.digest):
+        for place, ((stream, shot), found) in enumerate(zip(chunk, answer.found, strict=True)):
+            if failure := answer.failure_of(place, shot.settings.model.digest):
                 self._abort(stream, failure)
             elif shot.settings.teacher:
                 self.tutor.see(stream, shot, found.reported())
