@@ -8,7 +8,7 @@ unexport VIDEO MODEL
 export DEMO_VIDEO := $(value VIDEO)
 export DEMO_MODEL := $(value MODEL)
 
-.PHONY: demo install test test-long lint bench bench-service bench-cluster bench-training bench-learning accuracy gpu
+.PHONY: demo install test test-long lint bench bench-service bench-cluster bench-training bench-learning bench-tracking accuracy gpu
 
 demo: install
 	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
@@ -60,6 +60,17 @@ bench-learning: install
 	@$(BIN)/python -m tests.programs
 	$(BIN)/python -m benchmarks.learning "$$TINYWATCH_TEST_DATA"
 	$(BIN)/python -m benchmarks.live_learning "$$TINYWATCH_TEST_DATA"
+
+# The peer and the evaluator bring OpenCV, so they get an environment of their own.
+build/trackers:
+	$(PYTHON) -m venv $@.part
+	$@.part/bin/pip install --quiet trackers==2.6.1 trackeval==1.3.0
+	mv $@.part $@
+
+bench-tracking: install build/trackers
+	@$(BIN)/python -m tests.programs
+	@$(BIN)/python -m benchmarks.tracking "$$TINYWATCH_TEST_DATA" build/trackers/bin/python
+	@$(BIN)/python -m benchmarks.rules "$$DEMO_VIDEO" "$$DEMO_MODEL"
 
 accuracy: install
 	$(BIN)/python -m benchmarks.accuracy "$$TINYWATCH_TEST_DATA"

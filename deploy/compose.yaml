@@ -25,7 +25,7 @@ services:
     command: [serve, --wait]
     environment:
       TINYWATCH_REDIS: redis://:${REDIS_PASSWORD}@redis:6379
-    volumes: ["./media:/media:ro", "home:/home/tinywatch"]  # for fetched weights and gathered frames
+    volumes: ["./media:/media:ro", "home:/home/tinywatch"]  # for weights, evidence and gathered frames
     shm_size: 4gb  # frames on their way to the detectors: at most 64 MB for each core
     init: true
     depends_on: [redis]

@@ -25,7 +25,7 @@ from tests.service import assert_none_missed
 from tinywatch.model.saved import Model
 from tinywatch.workers.cluster import QUIET
 
-(CLUSTER,), (JOB,) = manifests("cluster"), manifests("train")
+(HOME, CLUSTER), (JOB,) = manifests("cluster"), manifests("train")
 HEAD = CLUSTER["spec"]["headGroupSpec"]
 GROUPS = [
     HEAD,
@@ -77,7 +77,7 @@ def closed(schema):
 
 def test_the_manifests_follow_the_schemas_and_agree_with_each_other():
     pods = [{"apiVersion": "v1", "kind": "Pod", **one["template"]} for one in GROUPS]
-    for resource in *manifests("redis"), *pods:
+    for resource in *manifests("redis"), HOME, *pods:
         named = {"metadata": {"name": "pod"}} | resource
         kubernetes_validate.validate(named, kubernetes_validate.latest_version(), strict=True)
     for resource in (CLUSTER, JOB) if (folder := os.environ.get("KUBERAY_CRDS")) else ():

@@ -1,4 +1,12 @@
 # Needs KubeRay 1.6 and Kubernetes 1.29, or later. Put your registry before the images' names.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: tinywatch-home}  # for evidence and gathered frames
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 10Gi}
+---
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata: {name: tinywatch}
@@ -14,7 +22,9 @@ spec:
       spec:
         securityContext: &user {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
         shareProcessNamespace: true
-        volumes: [{name: ray-logs, emptyDir: {}}]
+        volumes:
+          - {name: ray-logs, emptyDir: {}}
+          - {name: home, persistentVolumeClaim: {claimName: tinywatch-home}}
         containers:
           - name: ray
             image: tinywatch:cpu
@@ -23,7 +33,7 @@ spec:
             startupProbe: &starting {tcpSocket: {port: 6390}, periodSeconds: 2, failureThreshold: 90}
             livenessProbe: &raylet {tcpSocket: {port: 6390}, periodSeconds: 5}
             readinessProbe: {tcpSocket: {port: 6379}, periodSeconds: 5}
-            volumeMounts: &sockets [{name: ray-logs, mountPath: /tmp/ray}]
+            volumeMounts: [{name: ray-logs, mountPath: /tmp/ray}]
         # A sidecar of this kind is restarted although Ray's pods never are.
         initContainers:
           - name: serve
@@ -48,7 +58,9 @@ spec:
               periodSeconds: 30
               timeoutSeconds: 15
               failureThreshold: 5
-            volumeMounts: *sockets
+            volumeMounts:
+              - {name: ray-logs, mountPath: /tmp/ray}
+              - {name: home, mountPath: /home/tinywatch/.local/share/tinywatch}
 
   workerGroupSpecs:
     - groupName: gpu
