@@ -162,8 +162,9 @@ def _counts_of_labelled(truth, rules, width, height):
         for number, pixels in truth[frame]:
             box = tuple(side / height for side in pixels)
             standing = standings.setdefault(number, Standing(foot(box)))
-            crossed = standing.crossings(foot(box), MARGIN * area(box) ** 0.5, lines)
-            counts.update(line.name for line, _ in crossed)
+            for line in lines:
+                along = standing.move(line.name, line.shape, foot(box), MARGIN * area(box) ** 0.5)
+                counts[line.name] += along is not None
             standing.point = foot(box)
     return counts
 

@@ -45,9 +45,10 @@ def test_a_point_is_inside_where_the_outline_winds_round_it_an_odd_number_of_tim
     rays = (np.array(corners) - point) @ [1, 1j]
     turns = round(np.angle(np.roll(rays, 1) / rays).sum() / 2 / np.pi)
     outline = Outline(corners)
-    assert outline.contains(*point) == bool(turns % 2)
+    assert (outline.depth(*point) > 0) == bool(turns % 2)
+    assert outline.depth(*point, 0) >= outline.depth(*point) - 1e-9
     along = np.linspace(corners, np.roll(corners, 1, axis=0), 500)
-    assert outline.distance(*point) == pytest.approx(np.hypot(*(along - point).T).min(), abs=0.04)
+    assert abs(outline.depth(*point)) == pytest.approx(np.hypot(*(along - point).T).min(), abs=0.04)
 
 
 @given(st.lists(POINTS, min_size=4, max_size=4, unique=True))

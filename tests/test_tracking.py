@@ -139,6 +139,17 @@ def test_the_published_boxes_alone_give_the_same_tracks_again(seed):
     assert again.events == first.events
 
 
+@settings(max_examples=10)
+@given(st.integers(0, 999))
+def test_looking_at_every_rule_in_every_frame_changes_nothing(seed):
+    rules = YARD | {"lines": {"slant": [[0.2, 0.2], [0.8, 0.9]], "short": [[0.5, 0], [0.5, 0.5]]}}
+    frames, plain = crowd(seed), Play(rules)
+    for rows in frames:
+        plain.rules = rules_of(rules)  # new rules have all looked at again
+        plain.show(rows)
+    assert Play(rules).run(frames).events == plain.events
+
+
 CHANGES = [{}, YARD, YARD | {"armed": False}, YARD | {"cooldown": 2}, {"track": False}, MIDDLE]
 
 

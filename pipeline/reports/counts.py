@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
+from tinywatch.pipeline.watch.referee import Crossing
 from tinywatch.pipeline.watch.rules import Rules
-from tinywatch.pipeline.watch.watcher import Crossing, Outcome
+from tinywatch.pipeline.watch.watcher import Outcome
 
 HEADER = "stream", "interval", "line", "direction", "class", "count", "seconds_observed"
 LONGEST_STEP_S = 2.0

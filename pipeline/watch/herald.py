@@ -54,7 +54,6 @@ class Herald:
         self._evidence: Evidence | None = None
         self.events: list[ObjectEvent] = []
         """Since `begin`."""
-        self.changed = False
 
     def begin(
         self, look: Look, now_s: float, evidence: Evidence | None, *, now: bool = False
@@ -73,7 +72,7 @@ class Herald:
         **about: Any,
     ) -> None:
         """Makes the event, unless its rule is cooling down from the last of that type."""
-        self.changed, what = True, f"{kind} {rule.name}"
+        what = f"{kind} {rule.name}"
         if rule.cooldown_s:
             if self._now_s < self._fired_s.get(what, -rule.cooldown_s) + rule.cooldown_s:
                 return
@@ -100,19 +99,32 @@ class Herald:
         self, track: Track, rule: str | None, since_s: float, cause: str | None, count: int | None
     ) -> None:
         """Makes the second of a pair, if there was a first."""
-        if opened := self._open.pop((track.number or 0, rule), None):
+        if opened := self._open.pop((track.number, rule), None):
             facts = self._facts(track, since_s)
             self.events.append(opened[0].closing(cause=cause, count=count, **facts))
-            self.changed = True
 
     def remember(self) -> str:
-        self.changed = False
         return f"[{','.join(text for _, text in self._open.values())}]"
 
     def _facts(self, track: Track, since_s: float | None) -> dict[str, Any]:
-        return self._look._asdict() | {
+        seq, frame, pts_s, time, recorded_at, width, height = self._look
+        left, top, right, bottom = track.box
+        tenths = 10 * height
+        return {
+            "seq": seq,
+            "frame": frame,
+            "pts_s": pts_s,
+            "time": time,
+            "recorded_at": recorded_at,
+            "width": width,
+            "height": height,
             "track": track.number,
             "label": track.label,
-            "box": tuple(round(side * self._look.height, 1) for side in track.box),
+            "box": (
+                round(left * tenths) / 10,
+                round(top * tenths) / 10,
+                round(right * tenths) / 10,
+                round(bottom * tenths) / 10,
+            ),
             "duration_s": None if since_s is None else round(track.seen_s - since_s, 3),
         }

@@ -70,8 +70,18 @@ class Layout:
         """Whether a detection passes the stream's sizes and masks."""
         x, y = foot(box)
         return self.stream.fits(box[2] - box[0], box[3] - box[1]) and not any(
-            mask.contains(x, y) for mask in self._masks
+            mask.depth(x, y, 0) > 0 for mask in self._masks
         )
+
+    def stands_at(self, track: Track) -> Point:
+        """Without the jitter, and with feet that are hidden just now."""
+        if track.parked:
+            return foot(track.box)
+        view, x, half = self.view, track.across.at, track.across.side / 2
+        left, right, bottom = x - half, x + half, track.down.at + track.down.side / 2
+        if left < view[0] or right > view[2] or bottom > view[3]:
+            return foot((max(left, view[0]), 0, min(right, view[2]), min(bottom, view[3])))
+        return x, bottom * JUST_INSIDE
 
     def arm(self, moment: datetime) -> None:
         """Sets each rule's `armed`."""

@@ -27,10 +27,20 @@ class Tally(Counts):
     def count(self, line: str, direction: str, label: str, change: int = 1) -> int:
         """Returns the line's total in that direction."""
         counts = self.lines.setdefault(line, {}).setdefault(direction, {})
-        counts[label] = counts.get(label, 0) + change
-        if counts[label] <= 0:
-            del counts[label]
+        _add(counts, label, change)
         return sum(counts.values())
+
+    def count_present(self, zone: str, label: str, change: int) -> None:
+        _add(self.zones.setdefault(zone, {}), label, change)
+
+    def present(self, zone: str) -> int:
+        return sum(self.zones[zone].values())
+
+
+def _add(counts: ByLabel, label: str, change: int) -> None:
+    counts[label] = counts.get(label, 0) + change
+    if counts[label] <= 0:
+        del counts[label]
 
 
 @redis_errors()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import dist
+from math import dist, inf, sqrt
 
 from tinywatch.pipeline.watch.rules import Point
 
@@ -12,47 +12,46 @@ class Outline:
 
     def __init__(self, points: Sequence[Point]) -> None:
         xs, ys = zip(*points, strict=True)
-        self.bounds: tuple[float, float, float, float] = min(xs), min(ys), max(xs), max(ys)
-        self._edges = [Segment(*ends) for ends in pairwise([*points, points[0]]) if dist(*ends)]
-        self._slopes = [
-            (ax, ay, by, (bx - ax) / (by - ay))
+        self._bounds: tuple[float, float, float, float] = min(xs), min(ys), max(xs), max(ys)
+        self._edges = [
+            (ax, ay, by, bx - ax, by - ay, (bx - ax) ** 2 + (by - ay) ** 2 or inf)
             for (ax, ay), (bx, by) in pairwise([*points, points[0]])
-            if ay != by
         ]
 
-    def contains(self, x: float, y: float) -> bool:
-        inside = False
-        for ax, ay, by, slope in self._slopes:
-            if (ay > y) != (by > y) and x < ax + (y - ay) * slope:
-                inside = not inside
-        return inside
+    def depth(self, x: float, y: float, exact_within: float = inf) -> float:
+        """How far the point is from the nearest edge: positive inside, and negative outside.
 
-    def distance(self, x: float, y: float) -> float:
-        """To its nearest edge."""
-        return min(edge.distance(x, y) for edge in self._edges)
+        Further out than `exact_within`, it may be further than it says.
+        """
+        left, top, right, bottom = self._bounds
+        if (away := max(left - x, x - right, top - y, y - bottom)) > exact_within:
+            return -away
+        inside, least = False, inf
+        for ax, ay, by, dx, dy, square in self._edges:
+            off_x, off_y = x - ax, y - ay
+            if (ay > y) != (by > y) and off_x < off_y * dx / dy:
+                inside = not inside
+            if (share := (off_x * dx + off_y * dy) / square) > 0:
+                share = 1.0 if share > 1 else share
+                off_x, off_y = off_x - share * dx, off_y - share * dy
+            if (own := off_x * off_x + off_y * off_y) < least:
+                least = own
+        return sqrt(least) if inside else -sqrt(least)
 
 
 class Segment:
     def __init__(self, first: Point, second: Point) -> None:
-        self.length = dist(first, second)
-        self._first = x, y = first
-        self._along = dx, dy = (second[0] - x) / self.length, (second[1] - y) / self.length
-        self.normal = -dy, dx, dy * x - dx * y
-        """(a, b, c), where a·x + b·y + c is how far a point lies to its right on the screen."""
+        self._length = dist(first, second)
+        self._x, self._y = first
+        self._dx, self._dy = ((b - a) / self._length for a, b in zip(first, second, strict=True))
 
     def offset(self, x: float, y: float) -> float:
-        return self.normal[0] * x + self.normal[1] * y + self.normal[2]
-
-    def distance(self, x: float, y: float) -> float:
-        along = self._progress(x, y)
-        return dist((0, 0), (along - min(max(along, 0), self.length), self.offset(x, y)))
+        """How far the point lies to its right on the screen, were it endless."""
+        return (y - self._y) * self._dx - (x - self._x) * self._dy
 
     def is_passed(self, start: Point, end: Point) -> bool:
         """Whether a move from one side to the other goes between its two points."""
         before, after = self.offset(*start), self.offset(*end)
         share = before / (before - after) if before != after else 0.0
-        first, last = self._progress(*start), self._progress(*end)
-        return 0 <= first + share * (last - first) <= self.length
-
-    def _progress(self, x: float, y: float) -> float:
-        return (x - self._first[0]) * self._along[0] + (y - self._first[1]) * self._along[1]
+        x, y = start[0] + share * (end[0] - start[0]), start[1] + share * (end[1] - start[1])
+        return 0 <= (x - self._x) * self._dx + (y - self._y) * self._dy <= self._length
