@@ -1,6 +1,6 @@
 """What subscribers receive. Readers ignore fields and types that they do not know."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self, TypeAlias
 from uuid import uuid4
@@ -67,6 +67,24 @@ class DetectionsEvent(BaseModel, frozen=True):
     audit: bool = False
     """Whether it is a teacher's later answer for a frame."""
     version: int = FORMAT_VERSION
+
+    def columns(self, classes: Sequence[str] = ()) -> dict[str, Any]:
+        """The detections as arrays, named as `supervision.Detections` takes them.
+
+        `class_id` counts in `classes`, and then in the frame's other labels. No track is -1.
+        """
+        import numpy as np  # the client imports it only for this
+
+        found = self.detections
+        labels = [one.label for one in found]
+        names = [*classes, *sorted(set(labels) - set(classes))]
+        return {
+            "xyxy": np.array([one.box for one in found], np.float32).reshape(-1, 4),
+            "confidence": np.array([one.score for one in found], np.float32),
+            "class_id": np.array([*map(names.index, labels)], int),
+            "tracker_id": np.array([one.track or -1 for one in found], int),
+            "data": {"class_name": np.array(labels, str)},
+        }
 
 
 class StreamEvent(BaseModel, frozen=True):

@@ -146,6 +146,9 @@ def test_mot_and_coco_hold_the_boxes_for_other_tools(tmp_path):
             writer.write(events)
             writer.end()
     assert (tmp_path / "mot").read_text() == "2,7,1.0,2.0,3.0,4.5,0.5,-1,-1,-1\n"
+    columns = events[1].columns(["person"])
+    assert [columns[name].tolist() for name in ("class_id", "tracker_id")] == [[1, 1], [7, -1]]
+    assert events[0].columns()["xyxy"].shape == (0, 4)
     coco = COCO(tmp_path / "coco")
     first, _ = coco.imgToAnns[2]
     assert (len(coco.imgs), coco.imgs[2]["frame"], first["bbox"]) == (2, 1, [1, 2, 3, 4.5])

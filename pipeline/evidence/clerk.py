@@ -18,7 +18,6 @@ MAX_ORDERS = 16  # of a camera
 MAX_HELD_BYTES = 192 << 20  # of the pictures of all cameras' orders
 FILE_WAITS_FROM = 4
 MAX_OUTBOX_BYTES = 96 << 20
-SHARED_CLIP_S = 20.0  # events within so long of the first share its clip
 POLL_S = 0.1
 RETRY_S = 2.0
 BEHIND = "events come faster than their evidence can be made"
@@ -81,13 +80,12 @@ class Clerk:
     def _order_clip(self, stream: Stream, shot: Shot, name: str) -> str | None:
         if not (cue := shot.main_cue or shot.cue):
             return None
-        to_s = cue.at_s + shot.settings.clip_after_s
-        for one in self._orders.get(stream, ()):
-            if isinstance(one, Clip) and one.cue.tape is cue.tape:
-                within = one.cue.at_s <= cue.at_s <= min(one.to_s, one.cue.at_s + SHARED_CLIP_S)
-                if within:
-                    one.to_s = max(one.to_s, to_s)
-                    return one.name
+        after_s = shot.settings.clip_after_s
+        to_s = cue.at_s + after_s
+        for one in (one for one in self._orders.get(stream, ()) if isinstance(one, Clip)):
+            if one.cue.tape is cue.tape and 0 <= cue.at_s - one.cue.at_s <= after_s / 2:
+                one.to_s = max(one.to_s, to_s)
+                return one.name
         if not self._has_room(stream):
             return None
         self._add(stream, Clip(name, cue, to_s))
