@@ -145,7 +145,7 @@ class Stream:
     cause: str | None = None
     last_error: str | None = None
     evidence_trouble: str | None = None
-    main_trouble: str | None = None
+    tape_trouble: str | None = None
     counts: Counts = field(default_factory=Counts)
     health: Health = field(default_factory=Health)
     ended: threading.Event = field(default_factory=threading.Event)
@@ -182,7 +182,7 @@ class Stream:
             cost=self.health.cost,
             counts=self.counts.copy(),
             learning=learning,
-            evidence_trouble=self.evidence_trouble or self.main_trouble,
+            evidence_trouble=self.evidence_trouble or self.tape_trouble,
         )
 
 

@@ -49,7 +49,7 @@ class Timeline:
         if not self._origin and settings.rules.has_schedule:
             raise VideoError(UNDATED)
         self._began, self._first_index, self._first_s = began, self.next_index, first_s
-        self._skip_until_s = self.next_s - 1e-3
+        self._skip_until_s, self.next_s = self.next_s - 1e-3, max(self.next_s, first_s)
 
     def place(self, frame: Frame) -> Frame | None:
         """Numbered and timed within the stream. None if the recording before has shown it."""

@@ -19,10 +19,11 @@ settings.load_profile("seeded")
 FIRST = re.compile(r"test_(feed|service)\.py")
 IN_IDLE_TIME = re.compile(
     r"/test_(adapters|decoding|geometry|learning|mot|reconcile|sets|targets|training|video)\.py"
+    r"|/test_(rules|sink_policies|tiles|tracking)\.py"
 )
 NO_DEADLINES = re.compile(
     r"/test_(batching|engines|evaluation|journal|policies|sources|store|submit)\.py"
-    r"|/test_learn\.py::(?!test_detect_learns)"
+    r"|/test_(counting|evidence)\.py|/test_learn\.py::(?!test_detect_learns)"
 )
 ALONE = re.compile(r"test_cluster\.py|test_a_restart_of_redis")
 

@@ -28,8 +28,8 @@ clip_after: 0.5s
 zones:
   bay: [[0.7, 0], [1, 0], [1, 1], [0.7, 1]]
 lines:
-  west: {points: [[0.3, 0], [0.3, 1]], cooldown: 1h, clip: true}
-  east: [[0.6, 0], [0.6, 1]]
+  west: {points: [[0.3, 0], [0.3, 1]], cooldown: 1h}
+  east: {points: [[0.6, 0], [0.6, 1]], clip: true}
 """
 LAP = 40
 
@@ -102,8 +102,9 @@ def test_joined_recordings_count_as_one_camera_by_when_they_were_filmed(footage,
         assert snapshot.size == SIZE
         colour = snapshot.getpixel(((left + right) / 2, (top + bottom) / 2))
     assert colour == pytest.approx(COLOURS[1], abs=8)
-    with av.open(str(tmp_path / "proof" / crossed["clip"])) as clip:
-        assert clip.streams.video[0].frames >= 10
+    for one in (one for one in events if one.get("rule") == "east"):
+        with av.open(str(tmp_path / "proof" / one["clip"])) as clip:
+            assert 0.5 <= clip.duration / av.time_base <= 2.5
     named = {one.get(key) for one in events for key in ("snapshot", "clip")} - {None}
     assert {path.name for path in (tmp_path / "proof").iterdir()} == named
 

@@ -12,8 +12,9 @@ from PIL import Image
 
 from tests.browser import played
 from tests.command import wait_until
-from tests.media import number_of, numbered, write_turned
+from tests.media import number_of, numbered, write_turned, write_video
 from tests.rig.clip import encode, number_in
+from tests.watching import Watch
 from tinywatch.model.decoding import Query
 from tinywatch.model.errors import UsageError
 from tinywatch.pipeline.evidence import archive, clerk, link
@@ -22,11 +23,14 @@ from tinywatch.pipeline.evidence.link import EvidenceError, Link, fetch
 from tinywatch.pipeline.evidence.orders import Darkroom
 from tinywatch.pipeline.evidence.tape import Tape
 from tinywatch.pipeline.frames import Frame, Orientation
+from tinywatch.pipeline.pace import Turns
+from tinywatch.pipeline.reader import Reader
 from tinywatch.pipeline.service.catalog import Limits
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim, Position, Store
 from tinywatch.pipeline.stream import Settings, Shot, Stream, StreamModel
 from tinywatch.pipeline.video import Video
+from tinywatch.pipeline.watch.rules import Rules
 
 GREY = [np.full((180, 320, 3), 100 + number % 50, np.uint8) for number in range(150)]
 MB = 1 << 20
@@ -101,6 +105,16 @@ def test_a_tape_keeps_only_what_a_cue_or_the_next_event_needs():
                 cue = True
     with pytest.raises(EvidenceError, match="no longer"):
         tape.clip(0, 13)
+
+
+def test_a_video_that_cannot_be_cut_is_still_read(tmp_path):
+    path = write_video(tmp_path / "a.mov", GREY[:3], codec="prores_ks", pix_fmt="yuv422p10le")
+    model, rules = StreamModel("m", "", (), None), Rules(clip=True)
+    settings = Settings(model, Query(), rules=rules, evidence=tmp_path)
+    watch = Watch(stream := Stream(Source.parse(path), settings, Claim("a", "", Position())))
+    Reader(stream, watch, Turns(1)).run()
+    assert (len(watch.shots), stream.state) == (3, "stream.finished")
+    assert "prores video cannot be put in an MP4" in stream.tape_trouble
 
 
 def test_the_archive_keeps_within_its_caps_across_restarts_and_touches_nothing_else(tmp_path):

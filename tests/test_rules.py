@@ -207,6 +207,8 @@ def test_lengths_of_time():
         ("schedule: at night", "mon-fri 22:00-06:00"),
         ("time_zone: Europe/Berln", "there is Europe/Berlin"),
         ("cooldown: soon", "90s"),
+        ("cooldown: 36500d", "limit of 3650 days"),
+        ("main_source: rtsp://camera.example", "on the command line"),
         ("clip_after: 2m", "60"),
         ("track: no\nlines: {a: '0,0 1,0'}", "need tracking"),
         ("streams: {}\nlines: {a: '0,0 1,0'}", "belongs under"),

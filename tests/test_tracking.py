@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.traffic import MIDDLE, ROADS, Play, noisy, person, road, rules_of
+from tinywatch.pipeline.watch import tracker
 from tinywatch.pipeline.watch.watcher import Watcher
 
 CAR = 500, 400, 760, 500
@@ -72,7 +73,7 @@ def test_a_parked_car_appears_once_whoever_walks_in_front(sees_people, fps):
 
 def test_a_parked_car_outlasts_a_lorry_and_a_long_silence_and_then_leaves():
     car, lorry = ("car", 0.9, CAR), ("truck", 0.9, (350, 250, 950, 560))
-    play = Play().show([car], times=50).show([lorry], times=3000).show([car], times=2)
+    play = Play().show([car], times=310).show([lorry], times=3000).show([car], times=2)
     play.frame += 5 * 3600
     play.show([car], times=2)
     assert [event.type for event in play.events if event.label == "car"] == ["object.appeared"]
@@ -80,6 +81,28 @@ def test_a_parked_car_outlasts_a_lorry_and_a_long_silence_and_then_leaves():
         play.show([("car", 0.9, (CAR[0] + x, CAR[1], CAR[2] + x, CAR[3]))])
     play.show([], times=17)
     assert [event.track for event in play.of("object.left") if event.label == "car"] == [1]
+
+
+def test_after_a_gap_someone_in_the_same_place_is_someone_else():
+    play = Play(MIDDLE | YARD).show([person(632)], times=20)
+    play.frame += 5 * 3600
+    assert play.show([person(650)], times=3).tracks[-1] == {0: 2}
+    assert not play.of("line.crossed")
+
+
+def test_one_who_gets_into_a_parked_car_has_left():
+    car = "car", 0.9, CAR
+    play = Play().show([car], times=50).show([car, person(600)], times=25).show([car], times=30)
+    assert [event.label for event in play.of("object.left")] == ["person"]
+
+
+@pytest.mark.parametrize(("first", "then"), [("car", "truck"), ("truck", "car")])
+def test_a_line_for_one_class_counts_by_the_final_vote(first, then):
+    play = Play({"lines": {"cars": {"points": [[0.25, 0], [0.25, 1]], "classes": "car"}}})
+    play.run(
+        [(first if x < 400 else then, 0.9, (x, 400, x + 150, 470))] for x in range(50, 1100, 50)
+    )
+    assert play.counts() == Counter([("right", "car")] * (then == "car"))
 
 
 def test_a_van_seen_as_car_and_truck_is_one_object():
@@ -148,6 +171,14 @@ def test_looking_at_every_rule_in_every_frame_changes_nothing(seed):
         plain.rules = rules_of(rules)  # new rules have all looked at again
         plain.show(rows)
     assert Play(rules).run(frames).events == plain.events
+
+
+@pytest.mark.parametrize("kind", ROADS)
+def test_weighing_every_pair_gives_the_same_tracks(kind, monkeypatch):
+    frames, _ = road(2, **ROADS[kind])
+    quick = Play().run(frames)
+    monkeypatch.setattr(tracker, "plain_pairs", lambda *_: {})
+    assert Play().run(frames).tracks == quick.tracks
 
 
 CHANGES = [{}, YARD, YARD | {"armed": False}, YARD | {"cooldown": 2}, {"track": False}, MIDDLE]

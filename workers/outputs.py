@@ -59,7 +59,7 @@ class Outputs:
         for path in paths.values():
             check_writable(path)
         table = None if format == "jsonl" else out
-        reports = Wanted(table, format, counts, _interval_s(every, counts), events)
+        reports = Wanted(table, format, counts, _interval_s(every, counts), events, out is not None)
         outputs = cls(out, annotate, None if evidence is None else _folder(Path(evidence)), reports)
         outputs._check_nothing_is_lost(resume)
         return outputs

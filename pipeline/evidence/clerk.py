@@ -53,7 +53,9 @@ class Clerk:
         if isinstance(shot.settings.evidence, Path):
             stem = f"{stream.claim.stream}-{shot.frame:06}-{event_id[:8]}"
         with self._changed:
-            if snapshot and not shot.snapshot and shot.original and self._has_room(stream):
+            if snapshot and not shot.original:
+                self._lose(stream, "its frames wait too long for Redis or a detector")
+            elif snapshot and not shot.snapshot and shot.original and self._has_room(stream):
                 shot.snapshot = f"{stem}.jpg"
                 self._add(stream, Snapshot(shot.snapshot, shot.original, shot.main_cue))
             return shot.snapshot if snapshot else None, (
@@ -79,6 +81,7 @@ class Clerk:
 
     def _order_clip(self, stream: Stream, shot: Shot, name: str) -> str | None:
         if not (cue := shot.main_cue or shot.cue):
+            self._lose(stream, stream.tape_trouble or "no keyframe has come yet for a clip")
             return None
         after_s = shot.settings.clip_after_s
         to_s = cue.at_s + after_s

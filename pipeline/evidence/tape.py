@@ -43,11 +43,15 @@ class Tape:
     """Of one connection or file. It is made and filled by the thread that reads that."""
 
     def __init__(self, track: av.VideoStream, *, timed: bool = True) -> None:
+        """Raises EvidenceError for a codec that cannot be cut."""
         # A copy of the track's parameters, as the track goes when its source is closed.
         self._holder = av.open(io.BytesIO(), "w", "nut")
-        self._track = self._holder.add_stream_from_template(track, opaque=True)
-        self._codec, self._header = track.codec_context.name, track.codec_context.extradata
         self._kind = track.codec_context.codec.canonical_name
+        try:
+            self._track = self._holder.add_stream_from_template(track, opaque=True)
+        except ValueError:
+            raise self._unfit() from None
+        self._codec, self._header = track.codec_context.name, track.codec_context.extradata
         self._tick_s = float(track.time_base or 0) * timed
         self._groups: deque[list[Recorded]] = deque()
         self._cues: WeakSet[Cue] = WeakSet()
@@ -108,7 +112,7 @@ class Tape:
                     packet.is_keyframe = one.is_keyframe
                     container.mux(packet)
         except (av.FFmpegError, ValueError):
-            raise EvidenceError(f"its {self._kind} video cannot be put in an MP4") from None
+            raise self._unfit() from None
         return file.getvalue()
 
     def still(self, at_s: float) -> Frame:
@@ -125,6 +129,9 @@ class Tape:
         if not pictures or pictures[0].is_corrupt:
             raise EvidenceError("its picture is broken")
         return Frame(pictures[0], Orientation.of(pictures[0]), 0, 0.0)
+
+    def _unfit(self) -> EvidenceError:
+        return EvidenceError(f"its {self._kind} video cannot be put in an MP4")
 
     def _between(self, from_s: float, to_s: float) -> list[Recorded]:
         with self._lock:

@@ -9,6 +9,7 @@ import av
 
 from tinywatch.pipeline.container import RefusedError, VideoError, cause_of
 from tinywatch.pipeline.dialler import Dialler
+from tinywatch.pipeline.evidence.link import EvidenceError
 from tinywatch.pipeline.evidence.tape import SPARE_S, Cue, Tape
 from tinywatch.pipeline.feed import FIRST_FRAME_TIMEOUT_S, UNTIMED
 from tinywatch.pipeline.reconnect import Attempts
@@ -33,7 +34,11 @@ class Taping:
 
         def add(packet: "av.Packet[av.VideoStream]") -> None:
             if (before_s := self._stream.settings.clip_before_s) is not None:
-                self._own = self._own or _tape_of(video)
+                try:
+                    self._own = self._own or _tape_of(video)
+                except EvidenceError as error:
+                    video.on_packet, self._stream.tape_trouble = lambda _: None, str(error)
+                    return
                 self._own.add(packet, now_s(), before_s)
                 self.fresh_bytes += packet.size
             elif self._own:
@@ -67,7 +72,7 @@ class Taping:
     def close(self) -> None:
         if self._main:
             self._main.stop.set()
-        self._stream.main_trouble = None
+            self._stream.tape_trouble = None
 
 
 class MainStream:
@@ -90,9 +95,9 @@ class MainStream:
                     attempts.succeeded(opened_in_s)
                     with video:
                         self._record(video)
-                except VideoError as error:
+                except (VideoError, EvidenceError) as error:
                     if not self.stop.is_set():
-                        self._stream.main_trouble = f"its main stream fails: {error}"
+                        self._stream.tape_trouble = f"its main stream fails: {error}"
                     took_s, refused = time.monotonic() - started_s, isinstance(error, RefusedError)
                     worked = self.tape is not None
                     self.stop.wait(attempts.failed(took_s, gave_pictures=worked, refused=refused))
@@ -109,7 +114,7 @@ class MainStream:
                 if packet.size and packet.stream is video.track:
                     before_s = self._stream.settings.clip_before_s or 0.0
                     tape.add(packet, time.time(), before_s)  # type: ignore[arg-type]
-                    heard_s, self._stream.main_trouble = time.monotonic(), None
+                    heard_s, self._stream.tape_trouble = time.monotonic(), None
                 elif time.monotonic() - heard_s > FIRST_FRAME_TIMEOUT_S:
                     raise VideoError("it sends no pictures")
         except av.FFmpegError as error:

@@ -83,9 +83,11 @@ class Tallies:
                 yield stream, interval.shown, line, one.direction, one.label, counts[one], seconds
 
     def _count(self, crossings: Iterable[Crossing]) -> Counter[Kind]:
+        lines = self._rules.lines or {}
         return Counter(
-            Kind(before, one.rule, one.direction, self._labels.get(one.track, one.label))
+            Kind(before, one.rule, one.direction, label)
             for one in crossings
+            if lines[one.rule].admits(label := self._labels.get(one.track, one.label))
             for before in {"", one.from_rule or ""}
         )
 

@@ -21,17 +21,19 @@ class EventLog:
             self._note(event)
 
     def write(self, events: Iterable[ObjectEvent]) -> None:
-        new = [event for event in events if event.id not in self._earlier and self._note(event)]
-        self._file.write(json_lines(new))
+        new = (self._note(event) for event in events if event.id not in self._earlier)
+        self._file.write(json_lines(filter(None, new)))
         self._file.flush()
 
     def close_pairs(self, stream: str, **changes: Any) -> None:
         self.write([one.closing(**changes) for one in reversed(self._open[stream].values())])
 
-    def _note(self, event: ObjectEvent) -> bool:
-        """False for the second of a pair that is not open."""
+    def _note(self, event: ObjectEvent) -> ObjectEvent | None:
+        """The second of a pair gets the first's evidence, or is None if that is not open."""
         if event.type in CLOSED_BY:
             self._open[event.stream][event.closing_id] = event
         elif event.type in CLOSED_BY.values():
-            return self._open[event.stream].pop(event.id, None) is not None
-        return True
+            if not (first := self._open[event.stream].pop(event.id, None)):
+                return None
+            return event.model_copy(update={"snapshot": first.snapshot, "clip": first.clip})
+        return event

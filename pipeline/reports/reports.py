@@ -35,6 +35,7 @@ class Wanted:
     counts: Path | None = None
     every_s: float = 900.0
     events: Path | None = None
+    resumable: bool = False
 
 
 class Reports:
@@ -107,7 +108,7 @@ class Reports:
 
     def close(self) -> None:
         try:
-            for task in (one for one in self._tasks if one.live):
+            for task in (one for one in self._tasks if one.live or not self._wanted.resumable):
                 self.end(task)
             self._write_counts()
             with _errors():

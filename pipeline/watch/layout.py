@@ -28,7 +28,6 @@ class Laid(Generic[Written, Shape]):
     name: str
     written: Written
     shape: Shape
-    classes: frozenset[str]
     sizes: tuple[float, float, float, float]
     snapshot: bool
     clip: bool
@@ -40,10 +39,9 @@ class Laid(Generic[Written, Shape]):
         return least_width <= width <= most_width and least_height <= height <= most_height
 
     def takes(self, track: Track) -> bool:
-        return (
-            (not self.classes or track.label.casefold() in self.classes)
-            and track.score >= (self.written.min_score or 0)
-            and self.fits(track.box[2] - track.box[0], track.box[3] - track.box[1])
+        """By score and size."""
+        return track.score >= (self.written.min_score or 0) and self.fits(
+            track.box[2] - track.box[0], track.box[3] - track.box[1]
         )
 
 
@@ -103,7 +101,6 @@ class Layout:
             name,
             written,
             shape,
-            frozenset(map(str.casefold, written.classes or ())),
             (least_width * self.aspect, most_width * self.aspect, least_height, most_height),
             (stream.snapshot if written.snapshot is None else written.snapshot) is not False,
             bool(stream.clip if written.clip is None else written.clip),

@@ -46,38 +46,35 @@ class Beat(NamedTuple):
 
 
 def plain_pairs(
-    tracks: Iterable[Track], sightings: list[Sighting], passed_s: float
+    tracks: Iterable[Track], sightings: list[Sighting], now_s: float
 ) -> dict[int, Track]:
-    """Those that need no weighing: the box is just as expected, and has no rival nearby.
+    """Those that need no weighing: the box is just as expected, and neither has a rival nearby.
 
     The sightings are sorted, and are known by their index.
     """
     pairs: dict[int, Track] = {}
-    xs, count, disputed = [one[0] for one in sightings], len(sightings), []
+    xs, count = [one[0] for one in sightings], len(sightings)
+    suitors = [0] * count
     for track in tracks:
-        if track.misses or not track.number:
-            continue
-        across, down = track.across, track.down
-        x, y = across.at + across.speed * passed_s, down.at + down.speed * passed_s
+        across, down, after_s = track.across, track.down, now_s - track.seen_s
+        x, y = across.at + across.speed * after_s, down.at + down.speed * after_s
         width, height, near = across.side, down.side, -1
         reach_x, reach_y = RIVAL * width, RIVAL * height
         index = bisect_left(xs, x - reach_x)
         while index < count and xs[index] < x + reach_x:
             if -reach_y < sightings[index][1] - y < reach_y:
+                suitors[index] += 1
                 near = index if near == -1 else -2
             index += 1
-        if near >= 0:
+        if near >= 0 and track.number and not track.misses:
             seen_x, seen_y, seen_width, seen_height, _, label, _, _ = sightings[near]
             if (
                 abs(seen_x - x) + abs(seen_width - width) / 2 < 2 * SNUG * width
                 and abs(seen_y - y) + abs(seen_height - height) / 2 < SNUG * height
                 and label == track.label
-                and pairs.setdefault(near, track) is not track
             ):
-                disputed.append(near)
-    for index in disputed:
-        pairs.pop(index, None)
-    return pairs
+                pairs[near] = track
+    return {index: track for index, track in pairs.items() if suitors[index] == 1}
 
 
 def likely_pairs(

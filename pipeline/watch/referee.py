@@ -44,7 +44,7 @@ class Referee:
         if not (standing := self.standings.get(track.number)):
             standing = self.standings[track.number] = Standing(foot(track.first_box))
         if track.label != standing.label:
-            self._relabel(track, standing)
+            self._relabel(track, standing, layout)
         if not standing.told and layout.stream.armed:
             standing.told = True
             self.changed.add(track.number)
@@ -109,10 +109,11 @@ class Referee:
             before = None if last == line.name else last
             standing.counted = [*standing.counted[1 - MAX_RECOUNTED :], (line.name, direction)]
             self.crossings.append(Crossing(line.name, before, direction, track.label, track.number))
-            count = self._tally.count(line.name, direction, track.label)
-            self._herald.tell(
-                CROSSED, line, track, score, direction=direction, from_rule=before, count=count
-            )
+            if line.written.admits(track.label):  # else it may yet be, and is counted then
+                count = self._tally.count(line.name, direction, track.label)
+                self._herald.tell(
+                    CROSSED, line, track, score, direction=direction, from_rule=before, count=count
+                )
 
     def _visit(
         self,
@@ -126,7 +127,7 @@ class Referee:
         """Returns whether nothing more can happen before the track reaches the zone's edge."""
         now_s, name = track.seen_s, zone.name
         if not (stay := standing.stays.get(name)):
-            if depth <= 0 or not zone.takes(track):
+            if depth <= 0 or not (zone.takes(track) and zone.written.admits(track.label)):
                 return depth <= 0
             stay = standing.stays[name] = Stay(now_s)
             self._tally.count_present(name, standing.label, 1)
@@ -155,11 +156,12 @@ class Referee:
         self.changed.add(track.number)
         self._herald.close(track, zone, stay.since_s, cause, self._tally.present(zone))
 
-    def _relabel(self, track: Track, standing: Standing) -> None:
+    def _relabel(self, track: Track, standing: Standing, layout: Layout) -> None:
         """Its crossings so far count for what it has turned out to be."""
-        for line, direction in standing.counted:
-            self._tally.count(line, direction, standing.label, -1)
-            self._tally.count(line, direction, track.label)
+        for name, direction in standing.counted:
+            for label, change in (standing.label, -1), (track.label, 1):
+                if name in layout.lines and layout.lines[name].written.admits(label):
+                    self._tally.count(name, direction, label, change)
             self.relabelled[track.number] = track.label
         self._count_stays(standing, -1)
         standing.label = track.label

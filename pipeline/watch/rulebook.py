@@ -77,6 +77,8 @@ class Rulebook:
     @classmethod
     def _of(cls, values: Mapping[str, Any], folder: Path) -> Self:
         if not values.keys() & PARTS:
+            for key in values.keys() & SOURCES:
+                raise SettingError("give it on the command line, or under `streams:`", (key,))
             return cls(_options(values, folder))
         for key in values.keys() - {*PARTS, "sinks", *Service.model_fields}:
             raise SettingError("it belongs under `defaults:`, or under a stream", (key,))

@@ -126,6 +126,9 @@ class Conditions(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("a least size must be below the greatest")
         return self
 
+    def admits(self, label: str) -> bool:
+        return not self.classes or label.casefold() in map(str.casefold, self.classes)
+
     @property
     def sizes(self) -> tuple[float, float, float, float]:
         """The least and greatest width, and the same of the height."""

@@ -12,6 +12,7 @@ from tinywatch.model.names import nearest
 
 DAYS = "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"
 GROUPS = {"daily": "mon-sun", "weekdays": "mon-fri", "weekends": "sat-sun"}
+MAX_DAYS = 3650
 DAY_MINUTES = 24 * 60
 WEEK_MINUTES = 7 * DAY_MINUTES
 UNITS = {"": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
@@ -26,7 +27,9 @@ def parse_duration_s(given: Any) -> float:
     found = re.fullmatch(rf"({number}) ?([a-z]{{2,}}?(?=s?$)|[a-z]?)(s?)", str(given).lower())
     if not found or found[2] not in UNITS or (len(found[2]) == 1 and found[3]):
         raise UsageError("a length of time is written as 90s, 15m, 2h or 1d")
-    return float(found[1]) * UNITS[found[2]]
+    if (seconds := float(found[1]) * UNITS[found[2]]) > MAX_DAYS * UNITS["d"]:
+        raise UsageError(f"it is longer than the limit of {MAX_DAYS} days")
+    return seconds
 
 
 @lru_cache(64)

@@ -66,7 +66,7 @@ class Track:
     """When it was last seen at `rest`."""
     parked: bool = False
     missing_s: float = 0.0
-    """Since it was seen, without the time that it was parked and hidden."""
+    """Since it was seen, with little of the time that it was parked and hidden."""
     misses: int = 0
     number: int = 0
     """0 until it is confirmed."""
@@ -83,6 +83,10 @@ class Track:
     @property
     def area(self) -> float:
         return self.across.side * self.down.side
+
+    @property
+    def stood_s(self) -> float:
+        return self.rested_s - self.resting_from_s
 
     def see(self, seen: Sighting, now_s: float, after_s: float) -> None:
         x, y, width, height, box, label, score, _ = seen

@@ -25,6 +25,8 @@ LOST_AFTER_S = 3.0
 PARKED_LOST_AFTER_S = 60.0
 OUTSIDE_FOR_S = 0.3
 HIDDEN_SHARE = 0.25
+HIDDEN_TIMES_LONGER = 60
+GAP_FROM_S, GAP_FROM_STEPS = 60.0, 4
 FAINT_WITHIN_S = 1.0
 EDGE = 0.01
 
@@ -38,19 +40,25 @@ class Step(NamedTuple):
 class Tracker:
     next_number: int = 1
     now_s: float = 0.0
+    step_s: float = 0.0
     tracks: list[Track] = field(default_factory=list)
 
     def step(self, passed_s: float, sure: list[Sighting], faint: list[Sighting], view: Box) -> Step:
         """Takes a frame's detections, `passed_s` after the last. `view` is what is looked at."""
+        gone = []
+        if passed_s > GAP_FROM_S and passed_s > GAP_FROM_STEPS * self.step_s:
+            gone = [one for one in self.tracks if one.stood_s < PARKED_LOST_AFTER_S]
+            self.tracks = [one for one in self.tracks if one.stood_s >= PARKED_LOST_AFTER_S]
         self.now_s = now_s = self.now_s + passed_s
+        self.step_s = passed_s
         beat = Beat(
             now_s, passed_s, (view[0] + EDGE, view[1] + EDGE, view[2] - EDGE, view[3] - EDGE)
         )
         sure, doubles = _without_doubles(sorted(sure))
-        pairs = plain_pairs(self.tracks, sure, passed_s)
+        pairs = plain_pairs(self.tracks, sure, now_s)
         found = {track: sure[index] for index, track in pairs.items()}
         for track, seen in found.items():
-            track.see(seen, now_s, passed_s)
+            track.see(seen, now_s, now_s - track.seen_s)
         new = [one for index, one in enumerate(sure) if index not in pairs]
         waiting = [one for one in self.tracks if one not in found]
         if new and waiting:
@@ -58,7 +66,9 @@ class Tracker:
         if faint and (able := [one for one in waiting if one not in found and _takes_faint(one)]):
             others = [one for one in sorted(faint) if not _repeats(one, sure)]
             _continue(able, others, found, beat, MOST_FAINT_COST)
-        gone = [one for one in waiting if one not in found and _is_lost(one, passed_s, found, view)]
+        gone += [
+            one for one in waiting if one not in found and _is_lost(one, passed_s, found, view)
+        ]
         if gone:
             lost = set(gone)
             self.tracks = [one for one in self.tracks if one not in lost]
@@ -109,9 +119,9 @@ def _is_lost(track: Track, passed_s: float, found: dict[Track, Sighting], view: 
     if track.parked:
         track.settle()
         hides = HIDDEN_SHARE * area(track.rest)
-        if any(shared_area(track.rest, one.box) > hides for one in found.values()):
-            track.misses = 1
-            return False
+        later = (seen for one, seen in found.items() if one.resting_from_s > track.resting_from_s)
+        if any(shared_area(track.rest, seen.box) > hides for seen in later):
+            passed_s /= HIDDEN_TIMES_LONGER
     track.missing_s += passed_s
     track.misses += 1
     if track.misses < 2:  # so that at any rate, a detector may miss it once
@@ -119,7 +129,7 @@ def _is_lost(track: Track, passed_s: float, found: dict[Track, Sighting], view: 
     if not track.number:
         return track.missing_s > UNCONFIRMED_FOR_S or track.misses > UNCONFIRMED_MISSES
     if track.parked:
-        return track.missing_s > min(PARKED_LOST_AFTER_S, track.rested_s - track.resting_from_s)
+        return track.missing_s > min(PARKED_LOST_AFTER_S, track.stood_s)
     x, y = (axis.expect(track.missing_s, 0)[0] for axis in (track.across, track.down))
     inside = view[0] < x < view[2] and view[1] < y < view[3]
     return track.missing_s > (LOST_AFTER_S if inside else OUTSIDE_FOR_S)

@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
     """The rows to publish, by their place, each with its track."""
     events: list[ObjectEvent]
     crossings: list[Crossing]
-    """Those too whose event a cool-down has swallowed."""
+    """Those too whose event a cool-down has swallowed, and those of other classes."""
     relabelled: dict[int, str]
     """The tracks whose vote has turned since they were counted."""
 
@@ -42,6 +42,7 @@ class Scene(BaseModel):
 
     version: int = FORMAT_VERSION
     now_s: float = 0.0
+    step_s: float = 0.0
     last: Look | None = None
     lines: dict[str, tuple[Point, Point]] = {}
     """Where they lay when the standings were taken."""
@@ -56,7 +57,9 @@ class Watcher:
         self._tally = read_record(Tally, (tally or "{}").encode())
         self._scene = scene = read_record(Scene, (stored or "{}").encode())
         followed, scene.tracks, self._last = scene.tracks, [], scene.last
-        self._tracker = Tracker(self._tally.next_track, scene.now_s, [one for one, _ in followed])
+        self._tracker = Tracker(
+            self._tally.next_track, scene.now_s, scene.step_s, [one for one, _ in followed]
+        )
         self._herald = Herald(stream, job, opened, scene.fired_s)
         standings = {track.number: standing for track, standing in followed if standing}
         self._referee = Referee(self._herald, self._tally, standings)
@@ -131,7 +134,7 @@ class Watcher:
             if one.number or exactly
         }
         referee.changed.clear()
-        scene.now_s, scene.last = tracker.now_s, self._last
+        scene.now_s, scene.step_s, scene.last = tracker.now_s, tracker.step_s, self._last
         self._tally.next_track = tracker.next_number
         head = scene.model_dump_json().removesuffix("]}")
         text = f"{head}{b','.join(self._texts.values()).decode()}]}}"
