@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from tests.command import TINYWATCH, run, wait_until
-from tinywatch.pipeline import Client
+from tinywatch.pipeline import Client, ObjectEvent
 from tinywatch.pipeline.programs import home
 
 
@@ -87,6 +87,10 @@ class Recording:
         self.changes = defaultdict(list)
         self.received_s = defaultdict(list)
         """When each of `detections` came."""
+
+    def states(self, stream):
+        """Its changes of state, without the events of objects."""
+        return [one for one in self.changes[stream] if not isinstance(one, ObjectEvent)]
 
     def next_change(self, stream, kind, after_s, timeout_s=40):
         def found():

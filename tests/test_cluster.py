@@ -72,7 +72,7 @@ def trial(three, undisturbed):
 
 
 def changes_since(three, moment_s):
-    changes = (one for name in three.cameras for one in three.got.changes[name])
+    changes = (one for name in three.cameras for one in three.got.states(name))
     return [one for one in changes if one.time.timestamp() >= moment_s]
 
 

@@ -192,7 +192,7 @@ import os, ray
 from tinywatch.workers import detect
 before, folders = dict(os.environ), []
 for _ in range(2):
-    with detect({str(street / "north.mp4")!r}, model={str(model)!r}, frames=slice(0, 3)) as job:
+    with detect({str(street / "north.mp4")!r}, model={str(model)!r}, frames=slice(0, 3), track=False) as job:
         print(*(event.type for event in job), ray.nodes()[0]["NodeManagerAddress"])
         folders.append(ray.nodes()[0]["RayletSocketName"].partition("/r/")[0])
 assert not any(map(os.path.exists, folders)), folders

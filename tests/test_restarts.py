@@ -45,8 +45,9 @@ def assert_whole(url, name):
     """Every frame once, in order, with the boxes of its own picture."""
     events = stored(url, name)
     assert [(one["seq"], one["frame"]) for one in events] == [(n, n) for n in range(FRAMES)]
-    assert all(one["detections"] == events[one["frame"] % 50]["detections"] for one in events)
-    assert any(one["detections"] for one in events)
+    boxes = [[box | {"track": None} for box in one["detections"]] for one in events]
+    assert boxes == boxes[:50] * (FRAMES // 50)
+    assert any(boxes)
 
 
 def await_rewrite(url):
@@ -191,7 +192,7 @@ def test_a_second_service_on_one_redis_stands_by_and_takes_over(
         client.add_stream("gate", camera, model=toy_file)
         got.next_detections("gate", 8)
         assert "stands by" in second.said()
-        assert len(got.changes["gate"]) == 1
+        assert len(got.states("gate")) == 1
         first.stop()
         got.next_detections("gate", 3)
         assert [one.seq for one in got.detections["gate"]] == [*range(len(got.detections["gate"]))]

@@ -98,7 +98,7 @@ def test_each_fault_hits_one_of_eight_cameras_and_no_other(client, got, rtsp, ca
                 25,
                 5,
             )
-            assert [one.type for one in got.changes[name]] == ["stream.online"]
+            assert [one.type for one in got.states(name)] == ["stream.online"]
             assert_none_missed(got.detections[name])
         assert [one.seq for one in got.detections["one"]] == [*range(len(got.detections["one"]))]
 
@@ -159,7 +159,7 @@ def test_settings_models_and_sources_change_while_others_run_on(
     assert {one.model for one in events} == {"german@1"}
     assert {box.label for one in events for box in one.detections} == {"blau"}
     assert set(np.diff([one.frame for one in events])) == {1}
-    assert [one.type for one in got.changes["gate"]] == ["stream.online", "model.changed"]
+    assert [one.type for one in got.states("gate")] == ["stream.online", "model.changed"]
 
     client.update_stream(
         "gate", source=write_video(tmp_path / "file.mp4", [np.zeros((8, 8, 3), np.uint8)] * 9)
