@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from tinywatch.app.options import Redis, commands
+from tinywatch.app.options import LogFormat, Redis, commands
 from tinywatch.app.output import in_foreground, say
 from tinywatch.app.streams_cli import NOT_RUNNING, connect
 
@@ -67,11 +67,12 @@ def head(
     address: Annotated[str, Argument(metavar="HOST[:PORT]", help="This machine. Port: 6380.")],
     cpus: Cpus = None,
     gpus: Gpus = None,
+    log_format: LogFormat = "text",
 ) -> None:
     """Run the first node of a cluster, until Ctrl-C."""
     from tinywatch.workers import head
 
-    with in_foreground():
+    with in_foreground(log_format):
         head(address, cpus=cpus, gpus=gpus)
 
 
@@ -80,11 +81,12 @@ def join(
     address: Annotated[str, Argument(metavar="HOST[:PORT]", help="The head. Port: 6380.")],
     cpus: Cpus = None,
     gpus: Gpus = None,
+    log_format: LogFormat = "text",
 ) -> None:
     """Run another node of a cluster, until Ctrl-C."""
     from tinywatch.workers import join
 
-    with in_foreground():
+    with in_foreground(log_format):
         join(address, cpus=cpus, gpus=gpus)
 
 

@@ -17,6 +17,7 @@ Redis = Annotated[
 ]
 DEVICE = Option(metavar="auto|cpu|cuda", envvar="TINYWATCH_DEVICE")
 Device = Annotated[str, DEVICE]
+LogFormat = Annotated[str, Option(metavar="text|json", envvar="TINYWATCH_LOG_FORMAT")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Frames = Annotated[
     str | None, Option(metavar="A:B", help="Frames of a video file, from 0, with B left out.")

@@ -9,7 +9,16 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tinywatch.app.options import DEVICE, AsJson, Device, Ray, Redis, commands, split_names
+from tinywatch.app.options import (
+    DEVICE,
+    AsJson,
+    Device,
+    LogFormat,
+    Ray,
+    Redis,
+    commands,
+    split_names,
+)
 from tinywatch.app.output import in_foreground, quiet_on_closed_pipe, say
 from tinywatch.app.streams_cli import connect
 
@@ -28,12 +37,50 @@ def serve(
     ray: Ray = None,
     device: Annotated[str | None, DEVICE] = None,
     wait: Annotated[bool, Option("--wait", help="Wait for a Redis or Ray that is away.")] = False,
+    host: Annotated[
+        str | None, Option(envvar="TINYWATCH_HOST", help="To listen on. Default: 127.0.0.1.")
+    ] = None,
+    port: Annotated[
+        int | None,
+        Option(
+            min=0, max=65_535, envvar="TINYWATCH_PORT", help="Default: 8470, or else a free one."
+        ),
+    ] = None,
+    media: Annotated[
+        list[Path] | None,
+        Option(metavar="FOLDER", envvar="TINYWATCH_MEDIA", help="Let the API read videos in it."),
+    ] = None,
+    log_format: LogFormat = "text",
 ) -> None:
-    """Run the service in the foreground, until Ctrl-C."""
-    from tinywatch.workers import serve
+    """Run the service, its HTTP API and its dashboard in the foreground, until Ctrl-C."""
+    from tinywatch.app import serve
 
-    with in_foreground():
-        serve(config, file_wins=file_wins, redis=redis, ray=ray, device=device, wait=wait)
+    with in_foreground(log_format):
+        serve(
+            config,
+            file_wins=file_wins,
+            redis=redis,
+            ray=ray,
+            device=device,
+            wait=wait,
+            host=host,
+            port=port,
+            media=media or (),
+            on_listening=lambda link: print(f"Dashboard: {link}", flush=True),
+        )
+
+
+@service.command()
+def token(
+    read_only: Annotated[bool, Option("--read-only", help="That for viewers.")] = False,
+    renew: Annotated[bool, Option("--renew", help="Make another, for the next start.")] = False,
+) -> None:
+    """Print the token of the HTTP API and the dashboard."""
+    from tinywatch.app.api.tokens import read_token
+
+    print(read_token(read_only=read_only, renew=renew))
+    if renew:
+        say("The old one works until `tinywatch serve` is started again")
 
 
 @service.command()

@@ -12,6 +12,14 @@ class UsageError(TinywatchError):
     """The request itself is wrong, and nothing was done. Commands exit with 2."""
 
 
+class NotFoundError(UsageError):
+    """There is no stream, model or node of that name."""
+
+
+class ConflictError(UsageError):
+    """The name is taken."""
+
+
 def show_path(path: str | os.PathLike[str]) -> str:
     """For a message. What is no file may be a camera's URL, mistyped or in the wrong place."""
     text = os.fspath(path)

@@ -32,7 +32,7 @@ def probe_still(path: Path) -> Still:
     """Decodes the whole file, so that a damaged one is found before training starts."""
     with _opened(path) as image:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        size = Size(*image.size[:: -1 if orientation in TURNED else 1])
+        size = _upright_size(image)
         return Still(size, orientation, _upright(image, THUMBNAIL).convert("L").tobytes())
 
 
@@ -49,13 +49,16 @@ def is_our_drawing(path: Path) -> bool:
         return OUR_MARK in image.info.items()
 
 
-def read_still(path: Path, size: Size, region: Region = WHOLE) -> Picture:
+def read_still(
+    path: Path | io.BytesIO, size: Size | None = None, region: Region = WHOLE
+) -> Picture:
+    """At its own size, unless one is given."""
     with _opened(path) as image:
-        return np.array(_upright(image, size, region))
+        return np.array(_upright(image, size or _upright_size(image), region))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path | io.BytesIO) -> Iterator[Image.Image]:
     try:
         # Pillow would hand some other formats to outside programs.
         formats = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF"]
@@ -67,7 +70,13 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         cause = getattr(error, "strerror", None) or error
         if isinstance(error, UnidentifiedImageError):
             cause = "it is no picture, or it is damaged"
-        raise UsageError(f"cannot read the picture {show_path(path)}: {cause}") from None
+        name = f" {show_path(path)}" if isinstance(path, Path) else ""
+        raise UsageError(f"cannot read the picture{name}: {cause}") from None
+
+
+def _upright_size(image: Image.Image) -> Size:
+    turned = image.getexif().get(ExifTags.Base.Orientation) in TURNED
+    return Size(*image.size[:: -1 if turned else 1])
 
 
 def _upright(image: Image.Image, size: Size, region: Region = WHOLE) -> Image.Image:

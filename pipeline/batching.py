@@ -58,7 +58,7 @@ def is_clogged(stream: Stream, shot: Shot) -> bool:
 def keeps_frame(stream: Stream, shot: Shot) -> bool:
     """Whether an answered shot holds on to its whole frame until it is published."""
     bounded = shot.other_bytes > 0 or len(stream.unpublished) <= LIVE_FRAMES_KEPT
-    return bounded and shot.settings.keeps_frames
+    return bounded and (stream.watched or shot.settings.keeps_frames)
 
 
 def is_full(frames: int, size_bytes: int, chunk_frames: int) -> bool:

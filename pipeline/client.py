@@ -6,27 +6,32 @@ import os
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from weakref import WeakSet
 
-from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.model.errors import NotFoundError, TinywatchError, UsageError, show_path
 from tinywatch.model.names import nearest
 from tinywatch.model.reference import short_name
 from tinywatch.pipeline import keys
-from tinywatch.pipeline.events import DETECTIONS, Detection
+from tinywatch.pipeline.events import CHANGE_TYPES, DETECTIONS, Detection, ObjectEvent
 from tinywatch.pipeline.evidence.link import fetch
+from tinywatch.pipeline.fence import Fence
 from tinywatch.pipeline.group import forget_group
-from tinywatch.pipeline.inbox import Inbox
+from tinywatch.pipeline.history import EventPage, Search, read_page
+from tinywatch.pipeline.inbox import Inbox, expand_types
 from tinywatch.pipeline.learning import feedback
+from tinywatch.pipeline.preview.viewing import Preview, PreviewSize, next_preview
 from tinywatch.pipeline.programs import home
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.folder import stored_url
 from tinywatch.pipeline.service.models import Revision, find, to_restore
 from tinywatch.pipeline.service.scale import Scale
 from tinywatch.pipeline.service.sheet import Sheet, read_sheet
-from tinywatch.pipeline.service.status import Status, StreamInfo, read_status
+from tinywatch.pipeline.service.status import State, Status, StreamInfo, StreamPage
 from tinywatch.pipeline.service.submit import Submission, model_path
+from tinywatch.pipeline.service.survey import Survey, read_status
 from tinywatch.pipeline.sinks import edits
 from tinywatch.pipeline.sinks.book import SinkInfo, describe_sinks, named, read_sinks
 from tinywatch.pipeline.sinks.line import Outcome
@@ -35,6 +40,7 @@ from tinywatch.pipeline.sources import PathLike, check_name, mend_name
 from tinywatch.pipeline.store import RedisAwayError, Store, read_record, redis_errors
 from tinywatch.pipeline.subscription import Start
 from tinywatch.pipeline.watch.memory import Counts, read_counts
+from tinywatch.pipeline.watch.minutes import IntervalCount, read_intervals
 
 if TYPE_CHECKING:
     from tinywatch.model.saved import AnyModel
@@ -51,16 +57,17 @@ class Client:
     """Connects to the Redis at `url`, or at TINYWATCH_REDIS, or of the service in this home.
 
     Calls raise UsageError for a wrong request, which changes nothing, and TinywatchError if Redis
-    fails. A stream's `settings` are those of the configuration file, its rules among them.
+    fails. A stream's `settings` are those of the configuration file, its rules among them. The HTTP
+    API's client has a `fence`, which bounds the sources and models that it may name.
     """
 
-    def __init__(self, url: str | None = None) -> None:
+    def __init__(self, url: str | None = None, *, fence: Fence | None = None) -> None:
         given = url or os.environ.get("TINYWATCH_REDIS")
         if not (url := given or stored_url()):
             raise TinywatchError(_no_service())
         self.url = url
         """With its password."""
-        self._same_machine = not given
+        self._same_machine, self._fence = bool(fence or not given), fence
         self._store = Store(url)
         try:
             if not given:
@@ -121,6 +128,34 @@ class Client:
         """The objects in each zone now, and each line's crossings so far."""
         return read_counts(self._store, stream, self.stream(stream).rules)
 
+    def counts_over_time(
+        self, stream: str, every: str | float = "15m", since: datetime | None = None
+    ) -> list[IntervalCount]:
+        """The objects that appeared, entered each zone and crossed each line, in each interval."""
+        return read_intervals(self._store, self.stream(stream).name, every, since)
+
+    def history(
+        self,
+        *streams: str,
+        types: Collection[str] = CHANGE_TYPES,
+        label: str | None = None,
+        rule: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        before: str | None = None,
+        limit: int = 100,
+    ) -> EventPage:
+        """A page of past events, newest first. `before` is the `next` of the page before."""
+        names, rule = {*map(check_name, streams)}, rule and check_name(rule, "rule")
+        search = Search(expand_types(types), names, label, rule, since, until)
+        return read_page(self._store, search, before, limit)
+
+    def preview(self, stream: str, size: PreviewSize = "large", timeout_s: float = 10.0) -> Preview:
+        """A running stream's next picture, with that frame's event."""
+        if (info := self.stream(stream)).state not in ("connecting", "online", "degraded"):
+            raise TinywatchError(f"{stream} is {info.state}" + f": {info.cause}" * bool(info.cause))
+        return next_preview(self._store, stream, size, timeout_s)
+
     def evidence(self, name: str, wait_s: float = 10.0) -> bytes:
         """The JPEG or MP4 that an event's `snapshot` or `clip` names. It waits for a new one."""
         return fetch(self._store, name, wait_s)
@@ -130,6 +165,17 @@ class Client:
 
     def streams(self) -> list[StreamInfo]:
         return self.status().streams
+
+    def find_streams(
+        self,
+        search: str = "",
+        state: State | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+    ) -> StreamPage:
+        """A page of those whose names hold `search`, in any letter case, by name."""
+        with self._catalog.lock:
+            return Survey(self._catalog).page(search, state, offset, limit)
 
     def status(self, *, streams: bool = True) -> Status:
         return read_status(self._catalog, None if streams else ())
@@ -150,6 +196,8 @@ class Client:
         while True:
             stored = self._store.redis.get(keys.SCALE) or b""
             scale = read_record(Scale, stored or b"{}").changed(count, min, max, gpu_share)
+            if (count, min, max, gpu_share) == (None,) * 4:
+                return scale
             unchanged = stored.decode(), "GET", keys.SCALE
             if self._store.guarded([unchanged], [("SET", keys.SCALE, scale.model_dump_json())]):
                 return scale
@@ -163,7 +211,7 @@ class Client:
         if node not in names and not status.running:
             raise TinywatchError("the service is not running, so its nodes are not known")
         if node not in names:
-            raise UsageError(
+            raise NotFoundError(
                 f"there is no node {show_path(node)!r}; there is {nearest(node, sorted(names))}"
             )
         self._store.guarded([], [("SREM" if undo else "SADD", keys.DRAINED, node)])
@@ -200,10 +248,22 @@ class Client:
         self._check_learns(stream)
         return feedback.mark_false(self._store, stream, seq, detection)
 
-    def forget_marks(self, stream: str) -> None:
-        """Takes back all of a stream's marks."""
-        self._check_learns(stream)
-        feedback.forget_marks(self._store, stream)
+    def mark_event(self, event: ObjectEvent) -> bool:
+        """Makes the object in an event's snapshot a hard negative.
+
+        Returns whether its stream learns. If not, the mark is kept for when it does.
+        """
+        from tinywatch.pipeline.learning.marking import mark_event  # it imports NumPy
+
+        with self._catalog.lock:
+            self._catalog.refresh()
+            resolved = self._catalog.resolve(self._catalog.named(event.stream).spec, event.stream)
+        mark_event(self._store, event, resolved.framing if resolved.teacher else None)
+        return bool(resolved.teacher)
+
+    def forget_marks(self, stream: str, event_id: str | None = None) -> None:
+        """Takes back all of a stream's marks, or that of one event."""
+        feedback.forget_marks(self._store, self.stream(stream).name, event_id)
 
     def models(self) -> list[Revision]:
         """Every revision of every model."""
@@ -281,7 +341,9 @@ class Client:
 
     def _submit(self, edit: Callable[[Submission], Result], folder: Path = Path()) -> Result:
         def attempt() -> Result:
-            submission = Submission(self._catalog, folder, same_machine=self._same_machine)
+            submission = Submission(
+                self._catalog, folder, same_machine=self._same_machine, fence=self._fence
+            )
             result = edit(submission)
             submission.finish()
             return result

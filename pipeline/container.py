@@ -1,5 +1,7 @@
 """Opening a source and finding its video, with errors that never hold the URL."""
 
+import errno
+import os
 import time
 from pathlib import Path
 
@@ -7,13 +9,30 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from tinywatch.model.errors import TinywatchError
+from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.model.layout import past_the_limit
+from tinywatch.pipeline.fence import check_host
 from tinywatch.pipeline.sources import Source
 
 READ_TIMEOUT_S = 8.0
 NO_ANSWER = "it does not answer"
 NOT_VIDEO = {"tty", "bin", "xbin", "adf", "idf", "image2", "concat"}  # text, stills, lists
+# None of these can name another file or address, as playlists do.
+PLAIN_CONTAINERS = (
+    "asf,avi,dhav,flv,h264,hevc,jpeg_pipe,live_flv,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,"
+    "mpjpeg,mxf,ogg,yuv4mpegpipe"
+)
+PROTOCOLS = {
+    "file": "file",
+    "rtsp": "tcp",
+    "rtsps": "tcp,tls",
+    "http": "http,tcp",
+    "https": "https,tcp,tls",
+}
+CONFINED_BY: dict[int | None, str] = {
+    errno.EINVAL: "it is a playlist or an unusual container, which only the command line accepts",
+    errno.EIO: "it breaks off or redirects, and only the command line's sources follow a redirect",
+}
 REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)
 
 
@@ -48,6 +67,8 @@ def open_container(source: Source, patience_s: float) -> InputContainer:
         }
     started_s = time.monotonic()
     try:
+        if source.confined:
+            options |= _confinement(source)
         if not source.is_url and Path(source.location).stat().st_size == 0:
             raise VideoError("the file is empty")
         return av.open(
@@ -64,12 +85,30 @@ def open_container(source: Source, patience_s: float) -> InputContainer:
             raise NoAnswerError(NO_ANSWER) from None
         if is_rtsp and isinstance(error, av.InvalidDataError | av.EOFError):
             raise VideoError("it hangs up, or does not speak RTSP") from None
+        if source.confined and not is_rtsp and error.errno in CONFINED_BY:
+            raise NotVideoError(CONFINED_BY[error.errno]) from None
         if not is_rtsp:
             if isinstance(error, av.InvalidDataError | av.EOFError):
                 raise NotVideoError("not a video, or cut short before its index") from None
             if isinstance(error, av.HTTPNotFoundError):
                 raise NotVideoError(cause_of(error)) from None
         raise VideoError(cause_of(error)) from None
+
+
+def _confinement(source: Source) -> dict[str, str]:
+    """FFmpeg's options. Raises VideoError if the source has become another since it was let in."""
+    if source.is_url:
+        try:
+            check_host(source, look_up=True)
+        except UsageError as error:
+            raise VideoError(str(error)) from None
+    elif os.path.realpath(source.location) != source.location:
+        raise NotVideoError("its path has become a link")
+    return {
+        "protocol_whitelist": PROTOCOLS[source.scheme],
+        "format_whitelist": "rtsp" if source.scheme.startswith("rtsp") else PLAIN_CONTAINERS,
+        "max_redirects": "0",
+    }
 
 
 def cause_of(error: av.FFmpegError | OSError) -> str:

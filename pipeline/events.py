@@ -29,7 +29,8 @@ STOPPED = "its stream was stopped"
 CLOSED_BY = {APPEARED: LEFT, ENTERED: EXITED}
 OBJECT_TYPES = (APPEARED, LEFT, ENTERED, EXITED, DWELL, CROSSED)
 STREAM_TYPES = (ONLINE, OFFLINE, DEGRADED, FINISHED, FAILED, REMOVED, MODEL_CHANGED)
-TYPES = (DETECTIONS, *STREAM_TYPES, *OBJECT_TYPES, GAP)
+CHANGE_TYPES = (*STREAM_TYPES, *OBJECT_TYPES)
+TYPES = (DETECTIONS, *CHANGE_TYPES, GAP)
 
 
 def to_millisecond(moment: datetime) -> str:
@@ -85,6 +86,16 @@ class DetectionsEvent(BaseModel, frozen=True):
             "tracker_id": np.array([one.track or -1 for one in found], int),
             "data": {"class_name": np.array(labels, str)},
         }
+
+
+class PictureDetections(BaseModel, frozen=True):
+    """Those of a single picture."""
+
+    width: int
+    height: int
+    model: str
+    detections: list[Detection]
+    cut: int
 
 
 class StreamEvent(BaseModel, frozen=True):

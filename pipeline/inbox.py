@@ -40,7 +40,7 @@ class Inbox:
             raise UsageError(f'start is "now" or "beginning", not {start!r}')
         self._store = store
         self._names = {check_name(name) for name in streams} or None
-        self._types = expand_types([types] if isinstance(types, str) else types)
+        self._types = expand_types(types)
         detections = bool(self._types & {DETECTIONS, GAP})
         self._reader: Subscription | Member
         if group is None:
@@ -141,7 +141,7 @@ class Inbox:
 
 def expand_types(patterns: Collection[str]) -> set[str]:
     types = set()
-    for pattern in patterns:
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
         if not (matches := matching(TYPES, pattern.lower())):
             raise UsageError(
                 f"there is no type {show_path(pattern)!r}; there is {nearest(pattern, TYPES)}"

@@ -20,6 +20,7 @@ PULSES = "tinywatch:pulses"
 LESSONS = "tinywatch:lessons"
 ALLOWANCES = "tinywatch:allowances"
 BULLETIN = "tinywatch:bulletin"
+PROBE = "tinywatch:probe"
 SINKS = "tinywatch:sinks"
 SINKS_LEASE = "tinywatch:sinks-lease"
 
@@ -40,6 +41,10 @@ def marks(stream: str) -> str:
     return f"tinywatch:marks:{stream}"
 
 
+def counts(stream: str) -> str:
+    return f"tinywatch:counts:{stream}"
+
+
 def sink(sink_id: str) -> str:
     return f"tinywatch:sink:{sink_id}"
 
@@ -47,6 +52,11 @@ def sink(sink_id: str) -> str:
 def evidence(database: int) -> str:
     """A Pub/Sub channel. Those are shared by all of a server's databases."""
     return f"tinywatch:evidence:{database}"
+
+
+def previews(database: int, size: str, stream: str) -> str:
+    """A Pub/Sub channel."""
+    return f"tinywatch:previews:{database}:{size}:{stream}"
 
 
 def orders(worker: str) -> str:

@@ -18,8 +18,9 @@ from tinywatch.pipeline.events import (
 )
 from tinywatch.pipeline.evidence.clerk import Clerk
 from tinywatch.pipeline.store import Commit, Position
-from tinywatch.pipeline.stream import Shot, Stream
+from tinywatch.pipeline.stream import Glimpse, Shot, Stream
 from tinywatch.pipeline.watch.herald import Look
+from tinywatch.pipeline.watch.minutes import Minute, minute_of
 from tinywatch.pipeline.watch.watcher import Outcome, Row, Watcher
 
 AWAITED_FOR_S = 10.0  # a camera that is back by then keeps its tracks
@@ -35,6 +36,7 @@ class Ledger:
         self._annotator = Annotator(annotate) if annotate else None
         self._clerk = clerk
         self._commits = 0
+        self._minutes: list[Minute] = []
         self._seen_s = time.monotonic()
         self._watcher: Watcher | None = None
         with suppress(TinywatchError):  # `prepare` fails the stream
@@ -51,6 +53,7 @@ class Ledger:
     ) -> tuple[Commit, bool]:
         """The stream's commit, and whether it is its last."""
         events: list[Event] = []
+        self._minutes = []
         end = items[-1] if last and isinstance(items[-1], StreamEvent) else None
         try:
             if not self._watcher:
@@ -74,7 +77,13 @@ class Ledger:
         self._commits += 1
         events += [end] if end else []
         commit = Commit(
-            stream.claim, self._commits, events, self._position, stream.live, remembered
+            stream.claim,
+            self._commits,
+            events,
+            self._position,
+            stream.live,
+            remembered,
+            self._minutes,
         )
         return commit, last
 
@@ -98,6 +107,10 @@ class Ledger:
             evidence = partial(self._clerk.order, stream, shot) if settings.evidence else None
             region = settings.framing.region
             outcome = watcher.see(look, rows, found.faint, settings.rules, region, evidence)
+            if settings.supervised and (outcome.events or outcome.crossings):
+                filmed = shot.time if stream.live else shot.recorded_at
+                minute = minute_of(filmed.timestamp() if filmed else shot.pts_s, outcome)
+                self._minutes += [minute] if minute else []
         boxes: tuple[list[object], list[object]] = [], []
         for place, track in outcome.tracks.items():
             label, score, box = rows[place]
@@ -110,6 +123,8 @@ class Ledger:
         )
         events += event, *outcome.events
         self._position = Position.after(event)
+        if stream.watched and shot.original and not shot.audit:
+            stream.answered = Glimpse(shot.original, event)
         if self._annotator and shot.original:
             self._annotator.add(shot.original, event, settings)
 

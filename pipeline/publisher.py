@@ -44,9 +44,18 @@ class Publisher:
                 stream.counts.published += len(shots)
                 if not shots[0].audit:
                     stream.counts.lag_s = now_s - shots[0].time.timestamp()
+                if stream.live:
+                    self._time(shots, now_s)
             if last or stream.claim in lost:
                 self._ledgers.pop(stream).close()
                 self._queues.remove(stream)
+
+    def _time(self, shots: list[Shot], wall_s: float) -> None:
+        now_s, add = time.monotonic(), self._queues.stages.add_frame
+        for one in shots:
+            if one.sent_s and not one.audit:  # a teacher's frames go another way
+                ago_s = now_s - one.taken_s, now_s - one.sent_s, now_s - one.answered_s
+                add(wall_s - one.time.timestamp(), *ago_s)
 
     def _ledger(self, stream: Stream) -> Ledger:
         if stream not in self._ledgers:

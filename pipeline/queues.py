@@ -12,6 +12,7 @@ from tinywatch.pipeline import batching
 from tinywatch.pipeline.detector import Answer
 from tinywatch.pipeline.events import StreamEvent
 from tinywatch.pipeline.health import OVERLOAD, REDIS
+from tinywatch.pipeline.stages import Stages
 from tinywatch.pipeline.stream import Settings, Shot, Stream
 
 NO_PICTURE = np.empty((0, 0, 3), np.uint8)
@@ -44,6 +45,7 @@ class Queues:
         self._lock = threading.RLock()
         self._publishable = threading.Condition(self._lock)
         self._room: dict[Stream, threading.Condition] = {}
+        self.stages = Stages()
         sizes = batching.ChunkSize(), batching.ChunkSize(first=1)
         self._lanes = [_Lane(self._lock, size) for size in sizes]
 
@@ -130,7 +132,9 @@ class Queues:
                     break
                 lane.chunk_due.wait(None if wait_s == math.inf else wait_s)
             chunk = batching.choose(busy, lane.chunk_frames)
-            for stream, _ in chunk:
+            now_s = time.monotonic()
+            for stream, shot in chunk:
+                shot.sent_s = now_s
                 self._left(stream.waiting.popleft(), stream)
             lane.departure_s = math.inf
             for stream in dict(chunk):
@@ -140,12 +144,13 @@ class Queues:
             return chunk
 
     def settle(self, chunk: Sequence[tuple[Stream, Shot]], answer: Answer) -> None:
-        lane = self._lane(chunk[0][1])
+        lane, now_s = self._lane(chunk[0][1]), time.monotonic()
         with self._lock:
+            self.stages.chunk_frames.add(len(chunk))
             lane.size.observe(len(chunk), answer.busy_s)
             lane.chunk_frames = lane.size.frames(cameras=any(one.live for one in self._room))
             for (stream, shot), found in zip(chunk, answer.found, strict=True):
-                shot.found, shot.picture = found, NO_PICTURE
+                shot.found, shot.picture, shot.answered_s = found, NO_PICTURE, now_s
                 shot.original = shot.original if batching.keeps_frame(stream, shot) else None
                 stream.counts.detecting_s += answer.busy_s / len(chunk)
             self._publishable.notify()

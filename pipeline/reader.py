@@ -19,7 +19,7 @@ from tinywatch.pipeline.health import is_blank
 from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.reconnect import Attempts
 from tinywatch.pipeline.sources import Source
-from tinywatch.pipeline.stream import Shot, Stream
+from tinywatch.pipeline.stream import Glimpse, Shot, Stream
 from tinywatch.pipeline.timeline import Timeline
 from tinywatch.pipeline.timing import Sampler
 from tinywatch.pipeline.video import Video
@@ -165,7 +165,10 @@ class Reader:
         size = GLANCE if glance else settings.framing.canvas(frame.size, settings.model.size_for)
         picture = self._scaler.picture(frame, size, settings.framing.region)
         stream.counts.reading_s = time.thread_time()
-        original = frame if settings.keeps_frames or (stream.live and settings.teacher) else None
+        if stream.watched:
+            stream.decoded = Glimpse(frame)
+        needed = stream.watched or settings.keeps_frames or (stream.live and settings.teacher)
+        original = frame if needed else None
         shot = Shot(frame.index, frame.pts_s, frame.size, arrived, settings, picture, original)
         taping = self._taping
         if settings.evidence:

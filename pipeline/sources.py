@@ -30,18 +30,26 @@ class Source:
     name: str
     """A valid stream name."""
     scheme: str = "file"
+    confined: bool = False
+    """Whether it was named over HTTP, and so has to keep within `fence.py`'s bounds."""
+
+    @property
+    def host(self) -> str:
+        return re.sub(r":\d+$", "", self.shown.partition("://")[2]).strip("[]")
 
     @property
     def is_url(self) -> bool:
         return self.scheme != "file"
 
     @classmethod
-    def parse(cls, given: PathLike) -> Self:
+    def parse(cls, given: PathLike, *, confined: bool = False) -> Self:
         """Raises UsageError, without repeating it, for a URL that cannot be read."""
         text = os.fspath(given)
         if not (url := URL.fullmatch(text)):
             shown = show_path(text)
-            return cls(str(Path(text).absolute()), shown, mend_name(Path(shown).stem))
+            return cls(
+                str(Path(text).absolute()), shown, mend_name(Path(shown).stem), confined=confined
+            )
         scheme = url[1].lower()
         if scheme not in SCHEMES:
             raise UsageError(f"a URL starts with one of {', '.join(SCHEMES)}, not {scheme}")
@@ -55,7 +63,7 @@ class Source:
         login = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(os.fsencode(login), safe=":%"))
         login += ":" * (bool(login) and ":" not in login)  # FFmpeg sends no user without it
         location = f"{scheme}://{login}{at}{rest}"
-        return cls(location, f"{scheme}://{host[0]}", mend_name(host[1]), scheme)
+        return cls(location, f"{scheme}://{host[0]}", mend_name(host[1]), scheme, confined)
 
 
 def expand(given: PathLike) -> list[Source]:
@@ -84,7 +92,8 @@ def mend_name(text: str) -> str:
         char if char in "._-" or unicodedata.category(char)[0] in "LMN" else " "
         for char in unicodedata.normalize("NFC", text)
     )
-    return "-".join(kept.split())[:MAX_NAME_LENGTH] or "stream"
+    name = "-".join(kept.split())[:MAX_NAME_LENGTH]
+    return "stream" if name in ("", ".", "..") else name  # those two cannot stand in a URL
 
 
 def check_name(text: str, of: str = "stream") -> str:

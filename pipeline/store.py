@@ -104,6 +104,8 @@ class Commit:
     live: bool
     remembered: Remembered | None = None
     """None where what Redis has is still good enough."""
+    minutes: Sequence[BaseModel] = ()
+    """What it adds to the counts over time."""
 
 
 def read_record(kind: type[Record], text: bytes) -> Record:
@@ -170,6 +172,7 @@ class Store:
 
     def __init__(self, url: str, timeout_s: float = SOCKET_TIMEOUT_S) -> None:
         self.redis = connect(url, timeout_s)
+        self.database: int = self.redis.get_connection_kwargs().get("db") or 0
         self._commit = load_script(self.redis, "commit.lua")
         self._guarded = load_script(self.redis, "guarded.lua")
 
@@ -263,9 +266,10 @@ class Store:
         used = [keys.EVENTS, keys.EVENTS_TRIMMED]
         args: list[str | int] = [max(1, int((time.time() - EVENTS_KEPT_S) * 1000))]
         for commit in commits:
-            used += [keys.state(commit.claim.stream), keys.detections(commit.claim.stream)]
+            used += [key(commit.claim.stream) for key in (keys.state, keys.detections, keys.counts)]
             keep = LIVE_EVENTS_KEPT if commit.live else 0
             items = [(KINDS.get(one.type, "s"), one.model_dump_json()) for one in commit.events]
+            items += [("c", one.model_dump_json()) for one in commit.minutes]
             items += _filled(commit.remembered).items() if commit.remembered else ()
             args += [commit.claim.owner, commit.number, *commit.position, keep, len(items)]
             args += chain.from_iterable(items)

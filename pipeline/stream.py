@@ -6,17 +6,26 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from time import monotonic
+from typing import Literal, NamedTuple, Self
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.framing import Framing
 from tinywatch.model.layout import Size, shrunk
-from tinywatch.pipeline.events import DEGRADED, FAILED, MODEL_CHANGED, OFFLINE, StreamEvent
+from tinywatch.pipeline.events import (
+    DEGRADED,
+    FAILED,
+    MODEL_CHANGED,
+    OFFLINE,
+    DetectionsEvent,
+    StreamEvent,
+)
 from tinywatch.pipeline.evidence.tape import Cue
 from tinywatch.pipeline.frames import Frame
 from tinywatch.pipeline.health import Cost, Counts, Health
 from tinywatch.pipeline.learning.records import Learning
+from tinywatch.pipeline.service.models import Revision
 from tinywatch.pipeline.service.spec import Options
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim
@@ -37,6 +46,11 @@ class StreamModel:
     input_size: Size | None
     slow: bool = False
     """Whether its frames have queues and processes of their own."""
+
+    @classmethod
+    def of(cls, model: Revision) -> Self:
+        size = model.input_size and Size(*model.input_size)
+        return cls(model.label, model.digest, model.classes, size, model.slow)
 
     def size_for(self, picture: Size) -> Size:
         return self.input_size or shrunk(picture, OWN_SIZE_PX)
@@ -116,9 +130,12 @@ class Shot:
     picture: Picture
     """At the model's input size. Emptied once `found` is set."""
     original: Frame | None = None
-    """Kept only to be annotated, to be a snapshot, or to be shown to a teacher."""
+    """Kept only to be annotated, to be a snapshot or a preview, or to be shown to a teacher."""
     recorded_at: datetime | None = None
+    taken_s: float = field(default_factory=monotonic)
     queued_s: float = 0.0
+    sent_s: float = 0.0
+    answered_s: float = 0.0
     found: Detections | None = None
     audit: bool = False
     main_cue: Cue | None = None
@@ -131,6 +148,11 @@ class Shot:
     @property
     def held_bytes(self) -> int:
         return self.picture.nbytes + self.other_bytes
+
+
+class Glimpse(NamedTuple):
+    frame: Frame
+    event: DetectionsEvent | None = None
 
 
 @dataclass(eq=False)
@@ -154,6 +176,10 @@ class Stream:
     """Not yet sent to a detector. Only these are ever dropped."""
     unpublished: deque[Shot | StreamEvent] = field(default_factory=deque)
     """Everything in the order of publishing, `waiting` included."""
+    watched: bool = False
+    answered: Glimpse | None = None
+    decoded: Glimpse | None = None
+    """The latest frame with its event, and the latest of all, while it is `watched`."""
 
     @property
     def fps(self) -> float | None:

@@ -89,15 +89,15 @@ class Subscription:
         Redis takes one count for all keys. With many streams it is small, so the changes of state
         and the few streams that are busy get reads of their own.
         """
-        redis, count, earlier = self._redis, _share(len(self._cursors) + 1), []
+        redis, count, earlier = self._redis, share_of(len(self._cursors) + 1), []
         if count < READ_COUNT:  # before the detections, which they must not overtake
             earlier = redis.xrange(keys.EVENTS, after(self._changes_id), count=READ_ALL_COUNT)
         positions = {keys.detections(name): at.entry_id for name, at in self._cursors.items()}
         positions[keys.EVENTS] = earlier[-1][0] if earlier else self._changes_id
         batches = read_new(redis, positions, count, 0 if earlier else timeout_s)
         full = {key for key in batches if len(batches[key]) == count and key != keys.EVENTS}
-        while full and _share(len(full)) >= 2 * count:
-            count = _share(len(full))
+        while full and share_of(len(full)) >= 2 * count:
+            count = share_of(len(full))
             more = read_new(redis, {key: batches[key][-1][0] for key in full}, count, 0)
             for key, entries in more.items():
                 batches[key] += entries
@@ -181,7 +181,8 @@ class Subscription:
         return cursor.entry_id != BEGINNING and int(added_ms or 0) >= milliseconds(cursor.entry_id)
 
 
-def _share(streams: int) -> int:
+def share_of(streams: int) -> int:
+    """How many entries to read of each."""
     return max(1, min(READ_COUNT, READ_ALL_COUNT // streams))
 
 

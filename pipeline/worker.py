@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,10 +14,12 @@ from tinywatch.pipeline.events import DEGRADED, FAILED, OFFLINE, ONLINE
 from tinywatch.pipeline.evidence.clerk import Clerk
 from tinywatch.pipeline.learning.tutor import Tutor
 from tinywatch.pipeline.pace import Turns
+from tinywatch.pipeline.preview.previewer import Previewer
 from tinywatch.pipeline.publisher import Publisher
 from tinywatch.pipeline.queues import Queues
 from tinywatch.pipeline.reader import Reader
 from tinywatch.pipeline.sources import Source
+from tinywatch.pipeline.stages import Stages
 from tinywatch.pipeline.store import Claim, Store
 from tinywatch.pipeline.stream import Settings, Shot, Stream, StreamStatus
 
@@ -34,6 +37,7 @@ class WorkerStatus:
     """Those that have answered it."""
     evidence_pending: int = 0
     evidence_trouble: str | None = None
+    stages: Stages | None = None
 
 
 class Worker(Protocol):
@@ -58,7 +62,8 @@ class StreamWorker:
         self._next_sender = {slow: threading.Lock() for slow in self._dispatchers}
         self.tutor = Tutor(store, self._queues, self._dispatchers[True])
         loops = self._publisher.run, self._assess_streams, self.tutor.run, self._clerk.run
-        self._threads = [_start(loop) for loop in loops]
+        previewer = Previewer(store, self._queues.streams)
+        self._threads = [_start(loop) for loop in (*loops, previewer.run)]
         self._senders: list[threading.Thread] = []
 
     def set_team(self, team: Team) -> None:
@@ -94,7 +99,8 @@ class StreamWorker:
             one.claim.stream: one.status(learning.get(one)) for one in self._queues.streams()
         }
         engines, clerk = self._engines | self.tutor.engines, self._clerk
-        return WorkerStatus(streams, self._publisher.trouble, engines, clerk.pending, clerk.trouble)
+        trouble, stages = self._publisher.trouble, deepcopy(self._queues.stages)
+        return WorkerStatus(streams, trouble, engines, clerk.pending, clerk.trouble, stages)
 
     def stop(self) -> None:
         """Ends every stream where it is, and waits for its annotated video and its evidence."""

@@ -1,68 +1,40 @@
-"""Chromium, kept to loopback, playing videos to their end."""
+"""Chromium, kept to loopback: for the dashboard, and playing videos to their end."""
 
-import http.server
-import json
-import os
-import queue
+import base64
 import shutil
-import tempfile
-import threading
-from pathlib import Path
+from contextlib import contextmanager
 
 import pytest
-
-from tinywatch.pipeline.embedded_redis import tethered
+from playwright.sync_api import sync_playwright
 
 FLAGS = [
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
+    *("--disable-gpu", "--disable-quic", "--no-proxy-server"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-PAGE = """<body><script>
-const play = async name => {
+PLAY = """videos => Promise.all(videos.map(async text => {
   const video = document.body.appendChild(document.createElement("video"));
-  video.src = URL.createObjectURL(await (await fetch(name)).blob());
+  video.src = URL.createObjectURL(new Blob([Uint8Array.from(atob(text), c => c.charCodeAt(0))]));
   video.muted = true;
   video.playbackRate = 4;
   await new Promise(done => { video.onended = video.onerror = done; video.play().catch(done); });
   const {videoWidth: width, videoHeight: height, currentTime: seconds} = video;
   const frames = video.getVideoPlaybackQuality().totalVideoFrames;
   return {width, height, seconds, frames, error: video.error && video.error.message};
-};
-Promise.all(NAMES.map(play)).then(all => fetch("/", {method: "POST", body: JSON.stringify(all)}));
-</script>"""
+}))"""
+
+
+@contextmanager
+def chromium():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on PATH")
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=program, args=FLAGS) as browser,
+    ):
+        yield browser
 
 
 def played(*videos):
     """For the bytes of each MP4: width, height, seconds, frames and error."""
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    files = {f"/{number}.mp4": video for number, video in enumerate(videos)}
-    page, results = PAGE.replace("NAMES", json.dumps([*files])).encode(), queue.Queue()
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Type", "video/mp4" if self.path in files else "text/html")
-            self.end_headers()
-            self.wfile.write(files.get(self.path, page))
-
-        def do_POST(self):
-            results.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-
-        def log_message(self, *_):
-            pass
-
-    with (
-        http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server,
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-    ):
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        flags = [*FLAGS, f"--user-data-dir={folder}", *["--no-sandbox"] * (os.geteuid() == 0)]
-        try:
-            with tethered(
-                [program, *flags, f"http://127.0.0.1:{server.server_port}/"], Path(folder, "log")
-            ):
-                return results.get(timeout=120)
-        finally:
-            server.shutdown()
+    with chromium() as browser:
+        return browser.new_page().evaluate(PLAY, [base64.b64encode(one).decode() for one in videos])

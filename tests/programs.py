@@ -47,6 +47,10 @@ def minio():
     return find_program("minio-server", "minio")
 
 
+def prometheus(program="prometheus"):
+    return fetch_program("prometheus", program)
+
+
 def strace():
     return find_program("strace", "strace")
 
@@ -56,3 +60,4 @@ if __name__ == "__main__":
     for find in (redis_cli, valkey, redis_7_0, openssl, mediamtx, docker_compose, minio, strace):
         find()
     mosquitto()
+    prometheus()

@@ -1,6 +1,7 @@
 """`tinywatch serve` in a home of its own, and a subscriber that keeps all that it gets."""
 
 import os
+import re
 import subprocess
 import threading
 import time
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import psutil
 
+from tests.api import caller
 from tests.command import TINYWATCH, run, wait_until
 from tinywatch.pipeline import Client, ObjectEvent
 from tinywatch.pipeline.programs import home
@@ -61,6 +63,15 @@ class Service:
     def url(self):
         given = self.env.get("TINYWATCH_REDIS")
         return given or (self.home / "service" / "redis.url").read_text().strip()
+
+    @property
+    def dashboard(self):
+        """The address that it printed last."""
+        return re.findall("^Dashboard: (.*)$", self.said(), re.MULTILINE)[-1]
+
+    def http(self):
+        address, _, token = self.dashboard.partition("#token=")
+        return caller(address, token)
 
     def client(self):
         return Client(self.url)

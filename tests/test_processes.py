@@ -190,9 +190,9 @@ def test_the_python_call_runs_twice_in_a_program_that_imported_ray_first(street,
     script = f"""
 import os, ray
 from tinywatch.workers import detect
-before, folders = dict(os.environ), []
+before, folders, options = dict(os.environ), [], dict(frames=slice(0, 3), track=False)
 for _ in range(2):
-    with detect({str(street / "north.mp4")!r}, model={str(model)!r}, frames=slice(0, 3), track=False) as job:
+    with detect({str(street / "north.mp4")!r}, model={str(model)!r}, **options) as job:
         print(*(event.type for event in job), ray.nodes()[0]["NodeManagerAddress"])
         folders.append(ray.nodes()[0]["RayletSocketName"].partition("/r/")[0])
 assert not any(map(os.path.exists, folders)), folders

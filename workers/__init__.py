@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from tinywatch.workers.inspection import export, study_anchors
     from tinywatch.workers.learning import learn
     from tinywatch.workers.node import head, join
-    from tinywatch.workers.service import serve
     from tinywatch.workers.training import train
 
 __all__ = [
@@ -21,7 +20,6 @@ __all__ = [
     "head",
     "join",
     "learn",
-    "serve",
     "study_anchors",
     "train",
 ]
@@ -33,7 +31,6 @@ _HOMES = {
     "head": "node",
     "join": "node",
     "learn": "learning",
-    "serve": "service",
     "study_anchors": "inspection",
     "train": "training",
 }

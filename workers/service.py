@@ -9,10 +9,9 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from multiprocessing import Pipe
-from pathlib import Path
 from typing import Self
 
 from tinywatch.model.errors import TinywatchError, UsageError, last_line
@@ -21,7 +20,6 @@ from tinywatch.pipeline.evidence.archive import keep_archive
 from tinywatch.pipeline.service.config import Config, Service
 from tinywatch.pipeline.service.folder import evidence_folder, lasting_redis
 from tinywatch.pipeline.sinks.keeper import keep_sinks
-from tinywatch.pipeline.sources import PathLike
 from tinywatch.pipeline.store import RedisAwayError, Store
 from tinywatch.workers.control import CONFIGURING_S, Alive, Assignment
 from tinywatch.workers.options import check_device
@@ -39,8 +37,27 @@ CHILD = (
 )
 
 
-def serve(
-    config: PathLike | None = None,
+@dataclass
+class Vitals:
+    """What `serve` knows of itself, for its probes. Any thread may read it."""
+
+    redis_url: str = field(repr=False)
+    threads: list[threading.Thread] = field(default_factory=list)
+    turned_s: float = field(default_factory=time.monotonic)
+    """When it last looked after its children."""
+    has_controller: bool = False
+
+    @property
+    def trouble(self) -> str | None:
+        """What only a restart mends."""
+        if time.monotonic() - self.turned_s > STOPPING_S + JOINING_S:
+            return "the service hangs"
+        return None if all(one.is_alive() for one in self.threads) else "a part of it has crashed"
+
+
+def run_service(
+    config: Config | None,
+    front: Callable[[Vitals], AbstractContextManager[object]],
     *,
     file_wins: bool = False,
     redis: str | None = None,
@@ -49,33 +66,32 @@ def serve(
     wait: bool = False,
     stop: threading.Event | None = None,
 ) -> None:
-    """Runs until Ctrl-C, or until `stop` is set.
-
-    The arguments override the configuration file's. With `file_wins`, the file also undoes the
-    changes that were made to its streams and sinks since it was last read. With `wait`, a Redis or
-    Ray that is not there at the start is waited for, as it always is later.
-    """
-    read = None if config is None else Config.read(Path(config))
-    service = read.service if read else Service()
+    """All of `tinywatch.app.serve` but HTTP, which is the `front`."""
+    service = config.service if config else Service()
     redis, ray, device = redis or service.redis, ray or service.ray, device or service.device
     check_device(device)
     stop = stop or threading.Event()
     with ExitStack() as stack:
         server = None if redis else stack.enter_context(lasting_redis())
         url = server.url if server else str(redis)
-        _check_redis(url, stop, wait=wait, is_ours=bool(server))
-        stack.enter_context(_beside(keep_archive, Store(url), evidence_folder(url)))
-        stack.enter_context(_beside(keep_sinks, Store(url)))
+        stack.enter_context(front(vitals := Vitals(url)))
+        _check_redis(vitals, stop, wait=wait, is_ours=bool(server))
+        vitals.threads = [
+            stack.enter_context(_beside(keep_archive, Store(url), evidence_folder(url))),
+            stack.enter_context(_beside(keep_sinks, Store(url))),
+        ]
 
-        def look_after_redis() -> None:
+        def look_after_redis(has_controller: bool = False) -> None:
+            vitals.turned_s, vitals.has_controller = time.monotonic(), has_controller
             if server and server.revive():
                 log.warning("Redis died, and was started again")
 
-        assignment = Assignment(url, ray, device, secrets.token_hex(16), read, file_wins)
+        assignment = Assignment(url, ray, device, secrets.token_hex(16), config, file_wins)
         told = None
         while not stop.is_set():
             with _Child(assignment) as child:
                 error = child.watch(stop, look_after_redis)
+                vitals.has_controller = False
             if error is None:
                 return
             wait |= child.has_run
@@ -89,20 +105,20 @@ def serve(
 
 
 @contextmanager
-def _beside(loop: Callable[..., None], *args: object) -> Iterator[None]:
+def _beside(loop: Callable[..., None], *args: object) -> Iterator[threading.Thread]:
     """Runs it in a thread. Its last argument is an event, which is set when the block ends."""
     over = threading.Event()
     thread = threading.Thread(target=loop, args=(*args, over), daemon=True)
     thread.start()
     try:
-        yield
+        yield thread
     finally:
         over.set()
         thread.join(STOPPING_S)
 
 
-def _check_redis(url: str, stop: threading.Event, *, wait: bool, is_ours: bool) -> None:
-    store, told = Store(url), False
+def _check_redis(vitals: Vitals, stop: threading.Event, *, wait: bool, is_ours: bool) -> None:
+    store, told = Store(vitals.redis_url), False
     with store.redis:
         while not stop.is_set():
             try:
@@ -113,7 +129,7 @@ def _check_redis(url: str, stop: threading.Event, *, wait: bool, is_ours: bool) 
                     raise
                 if not told:
                     log.warning("Waiting: %s", error)
-                told = True
+                told, vitals.turned_s = True, time.monotonic()
                 stop.wait(RETRY_S)
         if is_ours:  # we hold its folder, so whoever had the lease is gone
             store.guarded([], [("DEL", keys.LEASE, keys.STATUS, keys.SINKS_LEASE)])
@@ -157,10 +173,10 @@ class _Child:
             finally:
                 self._process.kill()
 
-    def watch(self, stop: threading.Event, meanwhile: Callable[[], None]) -> Exception | None:
+    def watch(self, stop: threading.Event, meanwhile: Callable[[bool], None]) -> Exception | None:
         """Returns why it has ended, or None once `stop` is set."""
         while not stop.is_set():
-            meanwhile()
+            meanwhile(self.has_run)
             if not self._listen():
                 return self._error or TinywatchError(self._last_words())
             if self._silent_s >= self._patience_s:

@@ -98,7 +98,7 @@ class Agent:
                 rules=order.rules,
                 start=order.start,
                 evidence="archive",
-                main_source=Source.parse(order.main_source) if order.main_source else None,
+                main_source=order.source_of("main_source") if order.main_source else None,
             )
             if running and running.owner == stored.owner:
                 if running.settings != settings:
@@ -125,6 +125,7 @@ class Agent:
             node=self._node,
             streams={name: _activity(one, trouble) for name, one in status.streams.items()},
             owners={name: one.owner for name, one in status.streams.items()},
+            stages=status.stages,
         )
         commands = [
             ("SETEX", keys.activities(self._name), str(REPORT_KEPT_S), report.model_dump_json()),
@@ -139,7 +140,7 @@ class Agent:
         return self._read_orders(replies[1])
 
     def _start(self, name: str, order: Order, settings: Settings) -> None:
-        source = Source.parse(order.source)
+        source = order.source_of("source")
         if source.is_url:
             self._take_over(name, order.job, source, settings, "")
         else:  # a network drive may hang
@@ -206,6 +207,10 @@ def _activity(status: StreamStatus, trouble: str | None) -> Activity:
         dropped=sum(counts.dropped.values()),
         dropped_by_cause=counts.dropped,
         reconnects=counts.reconnects,
+        received=counts.received,
+        published=counts.published,
+        reading_s=round(counts.reading_s, 3),
+        detecting_s=round(counts.detecting_s, 3),
         expected_frames=status.expected_frames,
         cores=status.cost and round(status.cost.cores, 4),
         detectors=status.cost and round(status.cost.detectors, 4),

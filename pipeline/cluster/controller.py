@@ -222,4 +222,11 @@ class Controller:
                 if event.stream in self._catalog.streams and not isinstance(event, ObjectEvent):
                     detail = event.cause or event.model
                     state = event.type.removeprefix("stream.")
-                    log.info("%s: %s%s", event.stream, state, f": {detail}" if detail else "")
+                    about = {"stream": event.stream, "event": event.type}
+                    log.info(
+                        "%s: %s%s",
+                        event.stream,
+                        state,
+                        f": {detail}" if detail else "",
+                        extra=about,
+                    )

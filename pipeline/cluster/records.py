@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from tinywatch.model.decoding import Query
 from tinywatch.model.framing import Framing
+from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import FORMAT_VERSION
 from tinywatch.pipeline.stream import StreamModel, Teacher
 from tinywatch.pipeline.watch.rules import Rules
@@ -82,6 +83,10 @@ class Order(BaseModel, frozen=True):
     rules: Rules = Rules()
     start: str | None = None
     main_source: str | None = None
+    confined: tuple[str, ...] = ()
+
+    def source_of(self, key: str) -> Source:
+        return Source.parse(getattr(self, key), confined=key in self.confined)
 
 
 class Brief(BaseModel, frozen=True):

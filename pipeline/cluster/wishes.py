@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-from tinywatch.model.layout import Size
 from tinywatch.pipeline.cluster.places import Goal
 from tinywatch.pipeline.cluster.records import Order
 from tinywatch.pipeline.service.catalog import Catalog, Wanted
-from tinywatch.pipeline.service.models import Revision
 from tinywatch.pipeline.service.progress import Progress, read_progress
 from tinywatch.pipeline.stream import StreamModel, Teacher, query_of
 
@@ -39,20 +37,22 @@ class Wishes:
         }
 
     def _order(self, name: str, wanted: Wanted) -> str:
-        options, model, class_ids, taught_by = self._catalog.resolve(wanted.spec, name)
-        framing = model.framing.changed(options.region, options.tiles)
+        resolved = self._catalog.resolve(wanted.spec, name)
+        (options, model, class_ids, taught_by), framing = resolved, resolved.framing
         teacher = None
         if taught_by:
             classes = frozenset(map(str.casefold, options.classes or model.classes))
             # Whatever its kind, a teacher's frames go the slow way.
-            teacher = Teacher(replace(_known(taught_by), slow=True), taught_by.min_scores, classes)
+            teacher = Teacher(
+                replace(StreamModel.of(taught_by), slow=True), taught_by.min_scores, classes
+            )
         source, rules = wanted.spec.source, options.rules
         if source.startswith("/") and rules.snapshot is None:  # they would push out the cameras'
             rules = rules.model_copy(update={"snapshot": False})
         order = Order(
             job=wanted.job,
             source=source,
-            model=_known(model),
+            model=StreamModel.of(model),
             query=query_of(options, class_ids, framing),
             fps=options.fps,
             teacher=teacher,
@@ -60,10 +60,6 @@ class Wishes:
             rules=rules,
             start=options.start,
             main_source=wanted.spec.main_source,
+            confined=wanted.confined,
         )
         return order.model_dump_json()
-
-
-def _known(model: Revision) -> StreamModel:
-    size = model.input_size and Size(*model.input_size)
-    return StreamModel(model.label, model.digest, model.classes, size, model.slow)

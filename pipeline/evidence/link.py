@@ -55,7 +55,7 @@ def unpack(kind: type[Head], message: bytes) -> tuple[Head, bytes]:
 
 
 def channel(store: Store) -> str:
-    return keys.evidence(store.redis.get_connection_kwargs().get("db") or 0)
+    return keys.evidence(store.database)
 
 
 class Link:

@@ -7,27 +7,30 @@ from fractions import Fraction
 import av
 from av.video.reformatter import VideoReformatter
 
+from tinywatch.model.layout import Size
 from tinywatch.pipeline.evidence.link import EvidenceError
 from tinywatch.pipeline.evidence.tape import Cue
 from tinywatch.pipeline.frames import Frame, Scaler
 
-QUANTIZER = "4"  # about 85 on libjpeg's scale
+QUANTIZER = 4  # about 85 on libjpeg's scale
 
 
 class Darkroom:
     """Makes JPEGs with FFmpeg, which unlike Pillow gives up the GIL meanwhile."""
 
-    def __init__(self) -> None:
+    def __init__(self, quantizer: int = QUANTIZER) -> None:
+        self._quantizer = str(quantizer)
         self._scaler = Scaler()
         self._reformatter = VideoReformatter()
 
-    def jpeg(self, frame: Frame) -> bytes:
-        upright = av.VideoFrame.from_numpy_buffer(self._scaler.picture(frame, frame.size), "rgb24")
+    def jpeg(self, frame: Frame, size: Size | None = None) -> bytes:
+        size = size or frame.size
+        upright = av.VideoFrame.from_numpy_buffer(self._scaler.picture(frame, size), "rgb24")
         encoder = av.CodecContext.create("mjpeg", "w")
         assert isinstance(encoder, av.VideoCodecContext)
-        encoder.width, encoder.height = frame.size
+        encoder.width, encoder.height = size
         encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuvj420p", Fraction(1), 1
-        encoder.options = {"qmin": QUANTIZER, "qmax": QUANTIZER, "huffman": "default"}
+        encoder.options = {"qmin": self._quantizer, "qmax": self._quantizer, "huffman": "default"}
         picture = self._reformatter.reformat(upright, format="yuvj420p", threads=1)
         return b"".join(map(bytes, encoder.encode(picture)))
 

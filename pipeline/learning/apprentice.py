@@ -29,13 +29,10 @@ from tinywatch.pipeline.learning.album import Album
 from tinywatch.pipeline.learning.attention import Attention, Question
 from tinywatch.pipeline.learning.feedback import touch
 from tinywatch.pipeline.learning.records import Learning, Mark, read_marks
+from tinywatch.pipeline.learning.transit import LESSON_SIDE_PX, send_lesson
 from tinywatch.pipeline.queues import NO_PICTURE, Queues
 from tinywatch.pipeline.store import Store, StoreError, redis_errors
 from tinywatch.pipeline.stream import Shot, Stream
-
-LESSON_SIDE_PX = 768
-MAX_IN_TRANSIT = 200  # lessons in Redis, of all streams, that the learner has not yet taken
-MAX_BYTES_IN_TRANSIT = 48 << 20
 
 Asked = Question[tuple[Shot, Frame]]
 
@@ -129,14 +126,14 @@ class Apprentice:
             shot,
             settings=replace(shot.settings, model=teacher.model),
             picture=NO_PICTURE,
-            original=frame if shot.settings.keeps_frames else None,
+            original=frame,
             found=_detections(published, teacher.model.classes),
             audit=not (shot.settings.teacher_serves and self.stream.settings.teacher_serves),
         )
         self._queues.put_answered(self.stream, as_taught)
         if worth_it:
             with suppress(StoreError):
-                self._send(seen)
+                send_lesson(self._store, seen)
 
     def _resolve(self, name: str, mark: Mark) -> Mark:
         if mark.state != "new":
@@ -151,19 +148,11 @@ class Apprentice:
             patch = Veto.of(box, decode_jpeg(lesson.view.jpeg)).patch
             corners = from_within(np.array(box.corners), region).tolist()
             changes = {"state": "taken", "corners": tuple(corners), "patch": patch}
-            self._send(lesson)
+            send_lesson(self._store, lesson)
         mark, stream = mark.model_copy(update=changes), self.stream.claim.stream
         writes = [("HSET", keys.marks(stream), name, mark.model_dump_json()), touch(stream)]
         self._store.guarded([(1, "HEXISTS", keys.marks(stream), name)], writes)
         return mark
-
-    @redis_errors()
-    def _send(self, lesson: Lesson) -> None:
-        content = lesson.to_bytes()
-        most = min(MAX_IN_TRANSIT, 1 + MAX_BYTES_IN_TRANSIT // len(content))
-        with self._store.redis.pipeline(transaction=False) as pipe:
-            pipe.rpush(keys.LESSONS, content).ltrim(keys.LESSONS, -most, -1)
-            pipe.execute()
 
 
 def vetoes_of(marks: list[Mark]) -> list[Veto]:

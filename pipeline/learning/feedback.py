@@ -4,8 +4,9 @@ import time
 from contextlib import suppress
 
 from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.model.layout import MAX_SIDE_PX
 from tinywatch.pipeline import keys
-from tinywatch.pipeline.events import Detection, DetectionsEvent
+from tinywatch.pipeline.events import Detection, DetectionsEvent, ObjectEvent
 from tinywatch.pipeline.learning.records import Mark, read_marks
 from tinywatch.pipeline.store import Store, redis_errors
 from tinywatch.pipeline.subscription import BEGINNING
@@ -21,14 +22,8 @@ def mark_false(store: Store, stream: str, seq: int, index: int | None) -> Detect
     """Waits until the stream's worker has kept the picture. Raises TinywatchError if it cannot."""
     event = _find_event(store, stream, seq)
     detection = event.detections[index := _choose(event, index)]
-    if store.redis.hlen(keys.marks(stream)) >= MAX_MARKS:
-        raise UsageError(f"{stream} has {MAX_MARKS} marks, which is the limit: forget them first")
-    size = event.width, event.height, event.width, event.height
-    corners = tuple(value / side for value, side in zip(detection.box, size, strict=True))
-    mark = Mark(label=detection.label, corners=corners, at_s=event.time.timestamp())
-    name, text = f"{seq}.{index}", mark.model_dump_json()
-    exists = 1, "HEXISTS", keys.WANTED, stream
-    store.guarded([exists], [("HSETNX", keys.marks(stream), name, text), touch(stream)])
+    name, mark = f"{seq}.{index}", mark_of(detection.label, detection.box, event)
+    add_mark(store, stream, name, mark)
     deadline_s = time.monotonic() + ANSWER_S
     while (state := read_marks(store.redis, stream).get(name, mark).state) == "new":
         if time.monotonic() > deadline_s:
@@ -42,8 +37,35 @@ def mark_false(store: Store, stream: str, seq: int, index: int | None) -> Detect
     raise TinywatchError("that picture is no longer kept: mark the same thing in a later event")
 
 
-def forget_marks(store: Store, stream: str) -> None:
-    store.guarded([], [("UNLINK", keys.marks(stream)), touch(stream)])
+def mark_name(event_id: str) -> str:
+    return f"event.{event_id}"
+
+
+def mark_of(label: str, box: tuple[float, ...], event: DetectionsEvent | ObjectEvent) -> Mark:
+    left, top, right, bottom = box
+    width, height = event.width, event.height
+    if not (
+        0 <= left < right <= width <= MAX_SIDE_PX and 0 <= top < bottom <= height <= MAX_SIDE_PX
+    ):
+        raise UsageError("the box is empty, or not inside the picture")
+    corners = left / width, top / height, right / width, bottom / height
+    return Mark(label=label, corners=corners, at_s=event.time.timestamp())
+
+
+@redis_errors()
+def add_mark(store: Store, stream: str, name: str, mark: Mark) -> bool:
+    """Returns whether it is new."""
+    if store.redis.hlen(keys.marks(stream)) >= MAX_MARKS:
+        raise UsageError(f"{stream} has {MAX_MARKS} marks, which is the limit: forget them first")
+    exists = 1, "HEXISTS", keys.WANTED, stream
+    writes = [("HSETNX", keys.marks(stream), name, mark.model_dump_json()), touch(stream)]
+    return bool((store.guarded([exists], writes) or [0])[0])
+
+
+def forget_marks(store: Store, stream: str, event_id: str | None = None) -> None:
+    key = keys.marks(stream)
+    forget = ("UNLINK", key) if event_id is None else ("HDEL", key, mark_name(event_id))
+    store.guarded([(1, "HEXISTS", keys.WANTED, stream)], [forget, touch(stream)])
 
 
 def touch(stream: str) -> tuple[str | int, ...]:

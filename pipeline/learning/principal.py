@@ -7,10 +7,10 @@ from tinywatch.model.errors import TinywatchError
 from tinywatch.model.learning.lesson import Lesson
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.learning import budget
-from tinywatch.pipeline.learning.apprentice import MAX_IN_TRANSIT
 from tinywatch.pipeline.learning.records import Bulletin, Phase
 from tinywatch.pipeline.learning.rounds import Pupil, Rounds, StartRound
 from tinywatch.pipeline.learning.shelf import Shelf, clear_all_but
+from tinywatch.pipeline.learning.transit import MAX_IN_TRANSIT
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.progress import Progress, read_progress
 from tinywatch.pipeline.service.status import Activities, Report

@@ -61,7 +61,7 @@ def keep_within(store: Store, budget_bytes: int, cameras: Collection[str]) -> Me
     limit = int(min(budget_bytes, most))
     if used < SHARE_FOR_EVENTS * limit:
         return Memory(used, limit, hold_files=False)
-    shrinkable = {*map(keys.detections, cameras)}
+    shrinkable = {*map(keys.detections, cameras), *map(keys.counts, cameras)}
     sizes = _measure(redis, {keys.EVENTS, *shrinkable, *map(keys.detections, stream_names(redis))})
     ours = sum(one.size_bytes for one in sizes.values())
     # The Redis may hold others' data, which counts against its limit and not against our budget.

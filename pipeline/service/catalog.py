@@ -5,17 +5,18 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field
 
-from tinywatch.model.errors import UsageError, show_path
+from tinywatch.model.errors import NotFoundError, UsageError, show_path
+from tinywatch.model.framing import Framing
 from tinywatch.model.names import class_ids, nearest
 from tinywatch.model.reference import GENERAL, short_name
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import FAILED, REMOVED, StreamEvent
 from tinywatch.pipeline.service.models import History, ModelFile, Origin, Revision, find
-from tinywatch.pipeline.service.spec import MODEL_SETTINGS, Options, SettingError, Spec
+from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Options, SettingError, Spec
 from tinywatch.pipeline.sources import Source, check_name, mend_name, name_variants
 from tinywatch.pipeline.store import (
     FORMAT_VERSION,
@@ -37,6 +38,8 @@ class Wanted(BaseModel, frozen=True):
     job: str
     """New with each source, so that a worker on the old one can publish no more."""
     spec: Spec
+    confined: tuple[str, ...] = ()
+    """Those of its sources that were named over HTTP."""
 
 
 class Limits(BaseModel, frozen=True):
@@ -63,6 +66,10 @@ class Resolved(NamedTuple):
     """The one that serves. A stream that learns starts with its teacher."""
     class_ids: tuple[int, ...]
     teacher: Revision | None = None
+
+    @property
+    def framing(self) -> Framing:
+        return self.model.framing.changed(self.options.region, self.options.tiles)
 
 
 class _NoGeneralError(UsageError):
@@ -95,6 +102,8 @@ class Catalog:
         self.limits = Limits()
         self.students: dict[str, str] = {}
         """The name of each stream's learned model."""
+        self.described: dict[str, dict[str, Any]] = {}
+        """For `Survey`, until the next change."""
         self.lock = threading.RLock()
         self._revision: str | None = None
         self._read_streams = HashReader(Wanted)
@@ -114,7 +123,7 @@ class Catalog:
             reads = [("GET", keys.REVISION), ("GET", keys.DEFAULTS)]
             reads += [("HGETALL", keys.WANTED), ("HGETALL", keys.MODELS)]
             revision, defaults, streams, models = self.store.guarded([], reads)
-            self.streams = self._read_streams(streams)
+            self.streams, self.described = self._read_streams(streams), {}
             self.models = HashReader(History)(models)
             stored = read_record(Defaults, defaults or b"{}")
             self.defaults, self.limits = stored.options, stored
@@ -131,7 +140,7 @@ class Catalog:
             while True:
                 self.refresh()
                 before, self._revision = self._revision or "", None  # if this fails, read anew
-                self._commands, self._uploads = [], {}
+                self._commands, self._uploads, self.described = [], {}, {}
                 seconds, microseconds = self.store.redis.time()
                 self._now_ms = seconds * 1000 + microseconds // 1000
                 result = edit()
@@ -150,7 +159,7 @@ class Catalog:
 
     def named(self, name: str) -> Wanted:
         if name not in self.streams:
-            raise UsageError(
+            raise NotFoundError(
                 f"there is no stream {show_path(name)!r}; there is {nearest(name, self.streams)}"
             )
         return self.streams[name]
@@ -199,7 +208,7 @@ class Catalog:
         streams = self.streams.items()
         return [name for name, one in streams if name in self.students or self._learns(one.spec)]
 
-    def put(self, name: str, spec: Spec) -> None:
+    def put(self, name: str, spec: Spec, *, confined: bool = False) -> None:
         """Adds a stream or replaces its settings. One that has failed is tried again."""
         self.check(spec, name)
         if spec.source != spec.source.encode(errors="replace").decode():
@@ -223,7 +232,11 @@ class Catalog:
             self.write(*close_pairs(name, "its stream has another source"))
             self.write("HSET", state, "job", job, "owner", "", "frame", 0)
             self.write("HDEL", state, "ended", *["live"] * spec.source.startswith("/"))
-        self.streams[name] = wanted = Wanted(job=job, spec=spec)
+        kept = [key for key in SOURCES if old and getattr(old.spec, key) == getattr(spec, key)]
+        fenced = (
+            key for key in SOURCES if (key in old.confined if old and key in kept else confined)
+        )
+        self.streams[name] = wanted = Wanted(job=job, spec=spec, confined=tuple(fenced))
         self.write("HSET", keys.WANTED, name, wanted.model_dump_json())
 
     def restart(self, name: str) -> None:
@@ -241,7 +254,8 @@ class Catalog:
             self.write(*close_pairs(name, "its stream was removed"))
             self.write("HDEL", keys.WANTED, name)
             self.write("SREM", keys.STREAMS, name)
-            self.write("UNLINK", keys.state(name), keys.detections(name), keys.marks(name))
+            self.write("UNLINK", keys.state(name), keys.detections(name))
+            self.write("UNLINK", keys.marks(name), keys.counts(name))
             event = StreamEvent(type=REMOVED, stream=name)
             self.write("XADD", keys.EVENTS, "*", "json", event.model_dump_json())
 

@@ -5,25 +5,33 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.userfile import read_text
 from tinywatch.pipeline.service.catalog import Limits, at
 from tinywatch.pipeline.service.document import Document
-from tinywatch.pipeline.service.spec import NOT_SETTINGS, Options, SettingError, Spec, parse
+from tinywatch.pipeline.service.spec import NOT_SETTINGS, Options, SettingError, Spec, Text, parse
 from tinywatch.pipeline.service.submit import located
 from tinywatch.pipeline.sinks.spec import SinkSpec, parse_sink
 from tinywatch.pipeline.sinks.trial import check_sink
 from tinywatch.pipeline.sources import check_name
 
 
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
 class Service(Limits, frozen=True, extra="forbid"):
     redis: str | None = Field(default=None, repr=False)
     ray: str | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    host: Text = "127.0.0.1"
+    port: int | None = Field(default=None, ge=0, le=65_535)
+    media: Annotated[tuple[Text, ...], BeforeValidator(_listed)] = ()
+    """The folders whose files the HTTP API may read."""
 
 
 class _Top(Service, frozen=True):

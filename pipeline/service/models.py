@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, Field
 
-from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.model.errors import NotFoundError, TinywatchError, UsageError, show_path
 from tinywatch.model.framing import Framing
 from tinywatch.model.names import nearest
 from tinywatch.model.reference import is_published, open_model
@@ -98,7 +98,7 @@ def find(models: dict[str, History], reference: str) -> Revision:
     name, pinned, number = reference.partition("@")
     if name not in models:
         have = f"it has {nearest(name, models)}" if models else "add one: tinywatch models add FILE"
-        raise UsageError(f"the service has no model {show_path(reference)!r}; {have}")
+        raise NotFoundError(f"the service has no model {show_path(reference)!r}; {have}")
     revisions = models[name].revisions
     if not pinned:
         return revisions[-1]

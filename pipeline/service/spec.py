@@ -1,6 +1,6 @@
 """A stream as users ask for it: by command, call, configuration file or spreadsheet."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -75,8 +75,12 @@ def parse(kind: type[Record], values: Mapping[Any, Any], place: Place = ()) -> R
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        # A misspelt key also leaves the right one missing, and is the more useful to hear of.
-        first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+        raise explained(error.errors(), kind, place) from None
+
+
+def explained(errors: Sequence[Any], kind: type[BaseModel], place: Place = ()) -> SettingError:
+    """The most useful of pydantic's errors: a misspelt key also leaves the right one missing."""
+    first = min(errors, key=lambda one: one["type"] != "extra_forbidden")
     cause = first["msg"].replace("Input should", "must").replace("String should", "must")
     cause, where = cause.removeprefix("Value error, "), [*first["loc"]]
     if first["type"] == "extra_forbidden":
@@ -91,7 +95,7 @@ def parse(kind: type[Record], values: Mapping[Any, Any], place: Place = ()) -> R
         cause = f"it has more than the limit of {first['ctx']['max_length']}"
     elif first["type"] in ("string_unicode", "string_pattern_mismatch"):
         cause = "must be UTF-8 text, without NUL"
-    raise SettingError(cause, (*place, *(one for one in where if one != "[key]"))) from None
+    return SettingError(cause, (*place, *(one for one in where if one != "[key]")))
 
 
 def setting_name(text: str) -> str:

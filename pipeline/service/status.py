@@ -1,19 +1,14 @@
-"""What the service tells of itself, and how that joins with the catalog for a user."""
+"""The records in which the service tells of itself."""
 
-from collections.abc import Collection
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from pydantic import BaseModel
 
 from tinywatch.model.framing import Region, Tiles
-from tinywatch.pipeline import keys
-from tinywatch.pipeline.events import FAILED
-from tinywatch.pipeline.learning.records import Budget, Bulletin, Learning
-from tinywatch.pipeline.service.catalog import Catalog
-from tinywatch.pipeline.service.progress import Progress, read_progress
+from tinywatch.pipeline.learning.records import Budget, Learning
 from tinywatch.pipeline.service.scale import Scale
-from tinywatch.pipeline.sources import Source
-from tinywatch.pipeline.store import FORMAT_VERSION, read_record, redis_errors
+from tinywatch.pipeline.stages import Stages
+from tinywatch.pipeline.store import FORMAT_VERSION
 from tinywatch.pipeline.watch.rules import Rules
 
 State: TypeAlias = Literal[
@@ -34,6 +29,11 @@ class Activity(BaseModel, frozen=True):
     dropped: int = 0
     dropped_by_cause: dict[str, int] = {}
     reconnects: int = 0
+    received: int = 0
+    published: int = 0
+    reading_s: float = 0.0
+    detecting_s: float = 0.0
+    """These counts, and the CPU time, run from when it came to its worker."""
     expected_frames: int | None = None
     cores: float | None = None
     detectors: float | None = None
@@ -50,6 +50,7 @@ class Activities(BaseModel, frozen=True):
     node: str = ""
     streams: dict[str, Activity] = {}
     owners: dict[str, str] = {}
+    stages: Stages | None = None
 
 
 class StreamInfo(Activity, frozen=True):
@@ -123,51 +124,18 @@ class Status(Facts, frozen=True):
     learning_budget: Budget | None = None
 
 
-@redis_errors()
-def read_status(catalog: Catalog, names: Collection[str] | None = None) -> Status:
-    """With all streams, or with these. Raises UsageError if one of them is not there."""
-    redis = catalog.store.redis
-    with catalog.lock:
-        if names is None or names:
-            catalog.refresh()
-        wanted = catalog.streams if names is None else {one: catalog.named(one) for one in names}
-        progress = read_progress(catalog.store, wanted)
-        workers = list({one.worker for one in progress.values()})
-        stored, posted, *texts = redis.mget(
-            [keys.STATUS, keys.BULLETIN, *map(keys.activities, workers)]
-        )
-        report = read_record(Report, stored or b"{}")
-        bulletin = read_record(Bulletin, posted or b"{}")
-        reports = [read_record(Activities, text or b"{}") for text in texts]
-        of_worker = dict(zip(workers, reports, strict=True))
-        streams = []
-        for name, one in sorted(progress.items()):
-            spec, activities = wanted[name].spec, of_worker[one.worker]
-            options, model, _, teacher = catalog.resolve(spec, name)
-            runs = activities.owners.get(name) == one.owner and not one.ended
-            cause = report.waiting.get(name, report.others)
-            activity = activities.streams[name] if runs else _at_rest(one, cause)
-            fields: dict[str, Any] = dict(options) | dict(activity) | {"model": model.label}
-            fields |= {
-                "node": activities.node if runs else None,
-                "teacher": teacher and teacher.label,
-                "main_source": spec.main_source and Source.parse(spec.main_source).shown,
-                "rules": options.rules,
-            }
-            if activity.learning:
-                told = zip(("gathered", "note"), bulletin.streams.get(name, ()), strict=False)
-                fields["learning"] = activity.learning.model_copy(update=dict(told))
-            seq, frame = one.position
-            source = Source.parse(spec.source).shown
-            streams.append(StreamInfo(name=name, source=source, events=seq, frame=frame, **fields))
-    return Status(
-        running=bool(stored), streams=streams, learning_budget=bulletin.budget, **dict(report.facts)
-    )
+class Totals(BaseModel, frozen=True):
+    fps_out: float
+    dropped_by_cause: dict[str, int]
+    most_dropped: dict[str, int]
+    """The few streams that have dropped most."""
 
 
-def _at_rest(progress: Progress, why_waiting: str) -> Activity:
-    if not (ended := progress.ended):
-        return Activity(state="waiting", cause=why_waiting)
-    if ended.type == FAILED:
-        return Activity(state="failed", cause=ended.cause, last_error=ended.cause)
-    return Activity(state="finished", cause=ended.cause)
+class StreamPage(BaseModel, frozen=True):
+    streams: list[StreamInfo]
+    total: int
+    """Of those that match."""
+    states: dict[State, int]
+    """Of those that match the search, whatever their state."""
+    totals: Totals
+    """Over all that match."""

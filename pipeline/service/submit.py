@@ -1,13 +1,14 @@
 """Turning what a user submits into changes of the catalog: paths made absolute, models stored."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.model.errors import ConflictError, TinywatchError, UsageError, show_path
 from tinywatch.model.names import nearest
 from tinywatch.model.reference import HUB, is_published
+from tinywatch.pipeline.fence import Fence
 from tinywatch.pipeline.service.catalog import Catalog, at
 from tinywatch.pipeline.service.models import Origin, find
 from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Spec, parse
@@ -51,7 +52,11 @@ def model_path(reference: str, folder: Path) -> Origin | None:
 class Submission:
     """One call's changes. Use it within `Catalog.change`."""
 
-    def __init__(self, catalog: Catalog, folder: Path, *, same_machine: bool) -> None:
+    def __init__(
+        self, catalog: Catalog, folder: Path, *, same_machine: bool, fence: Fence | None = None
+    ) -> None:
+        """With a `fence`, new sources keep within it, and models are only the service's own."""
+        self._fence = fence
         self._catalog = catalog
         self._folder = folder
         self._same_machine = same_machine
@@ -62,6 +67,9 @@ class Submission:
         """Returns its streams: a folder gives one for each video in it."""
         name, spec = check_name(name), self._settle(values)
         streams = self._streams_of(name, spec.source)
+        if self._fence:  # a folder can hold links
+            with at("source"):
+                streams = {stream: self._fence.admit(one) for stream, one in streams.items()}
         for stream, source in streams.items():
             one, old = spec.model_copy(update={"source": source}), self._catalog.streams.get(stream)
             if old and update:
@@ -69,14 +77,16 @@ class Submission:
             if old and old.spec == one:
                 continue
             if old and not update:
-                raise UsageError(f"there is a stream {stream} with other settings: update that one")
+                raise ConflictError(
+                    f"there is a stream {stream} with other settings: update that one"
+                )
             self._put(stream, one)
             self.changed.append(stream)
         return list(streams)
 
     def update(self, name: str, values: Mapping[str, Any]) -> None:
         old = self._catalog.named(name).spec
-        given = self._settle({"source": old.source, **values})
+        given = self._settle(values, old.source)
         self._put(name, old.model_copy(update={key: getattr(given, key) for key in values}))
         spec = self._catalog.named(name).spec
         if given.model and "model" in values:
@@ -117,19 +127,33 @@ class Submission:
         if self._same_machine and not (old and old.spec.source == spec.source):
             with at("source"):
                 check_exists(spec.source)
-        self._catalog.put(name, spec)
+        self._catalog.put(name, spec, confined=bool(self._fence))
 
-    def _settle(self, values: Mapping[str, Any]) -> Spec:
-        plain = dict(values)
+    def _settle(self, values: Mapping[str, Any], old_source: str | None = None) -> Spec:
+        plain = ({"source": old_source} if old_source else {}) | dict(values)
         for key, value in values.items():
             if isinstance(value, os.PathLike):
                 plain[key] = os.path.join(os.curdir, value)  # noqa: PTH118, to keep the "./"
-        spec = located(parse(Spec, plain), self._folder)
+        spec = parse(Spec, plain)
+        if self._fence:
+            return located(self._admitted(spec, values.keys(), self._fence), self._folder)
+        spec = located(spec, self._folder)
         stored = {}
         for key in MODEL_SETTINGS:
             with at(key):
                 stored[key] = (reference := getattr(spec, key)) and self._store_model(reference)
         return spec.model_copy(update=stored)
+
+    def _admitted(self, spec: Spec, given: Collection[str], fence: Fence) -> Spec:
+        if spec.teacher:  # or it would be looked up only once the stream learns
+            with at("teacher"):
+                find(self._catalog.models, spec.teacher)
+        admitted = {}
+        for key in SOURCES:
+            if key in given and (source := getattr(spec, key)):
+                with at(key):
+                    admitted[key] = fence.admit(source)
+        return spec.model_copy(update=admitted)
 
     def _store_model(self, reference: str) -> str:
         """What the stream keeps in place of a path."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import yaml
+
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.names import nearest
 from tinywatch.model.userfile import read_text
@@ -22,7 +24,7 @@ from tinywatch.pipeline.service.spec import (
 )
 from tinywatch.pipeline.service.submit import model_path
 from tinywatch.pipeline.sources import Source
-from tinywatch.pipeline.watch.rules import NAMED
+from tinywatch.pipeline.watch.rules import NAMED, Rules
 
 PARTS = ("streams", "defaults")
 
@@ -93,6 +95,13 @@ class Rulebook:
             if isinstance(source := (settings or {}).get("source"), str):
                 book.files[os.path.abspath(folder / source)] = name  # noqa: PTH100
         return book
+
+
+def to_yaml(rules: Rules) -> str:
+    """What `Rulebook.read` reads back as the same rules."""
+    values = rules.model_dump(mode="json", exclude_defaults=True)
+    text = yaml.safe_dump(values, allow_unicode=True, default_flow_style=None, sort_keys=False)
+    return text.replace("${", "$${")
 
 
 def _options(values: Any, folder: Path) -> Options:

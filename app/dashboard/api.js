@@ -1,0 +1,95 @@
+// The HTTP API. The token goes in a header and never in a cookie, so no other page can use it.
+
+const RETRY_MS = 1500;
+
+export const session = {
+  canWrite: false,
+  get token() {
+    return localStorage.getItem("token");
+  },
+  set token(value) {
+    if (value) localStorage.setItem("token", value);
+    else localStorage.removeItem("token");
+  },
+};
+
+/** A template tag that encodes what is put into a path. */
+export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+
+export function query(values) {
+  const pairs = Object.entries(values).flatMap(([key, value]) => [value].flat().map(one => [key, one]));
+  const text = String(new URLSearchParams(pairs.filter(([, value]) => value)));
+  return text && `?${text}`;
+}
+
+async function request(route, { body, headers, ...options } = {}) {
+  let response;
+  try {
+    response = await fetch(`api/v1/${route}`, {
+      ...options,
+      body: body && JSON.stringify(body),
+      headers: { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json", ...headers },
+    });
+  } catch (error) {
+    throw options.signal?.aborted ? error : new Error("the service does not answer");
+  }
+  if (response.ok) return response;
+  if (response.status === 401) dispatchEvent(new Event("refused"));
+  const { detail } = await response.json().catch(() => ({ detail: `the answer was ${response.status}` }));
+  throw Object.assign(new Error(detail), { status: response.status });
+}
+
+export const get = async (route, signal) => (await request(route, { signal })).json();
+export const blob = async (route, options) => (await request(route, options)).blob();
+
+export async function send(method, route, body) {
+  const response = await request(route, { method, body });
+  return response.status === 204 ? null : response.json();
+}
+
+const sleep = ms => new Promise(done => setTimeout(done, ms));
+
+async function visible() {
+  while (document.hidden) await new Promise(done => document.addEventListener("visibilitychange", done, { once: true }));
+}
+
+/** Runs `step` again and again while the page is seen. A failure shows in the banner. */
+export async function poll(step, everyMs, signal) {
+  while (!signal.aborted) {
+    const trouble = await step().then(() => null, error => error.message);
+    if (!signal.aborted) dispatchEvent(new CustomEvent("trouble", { detail: trouble }));
+    await sleep(everyMs);
+    await visible();
+  }
+}
+
+/** Calls `take` with each event. It hangs up while the page is hidden, and goes on where it was. */
+export async function follow(route, take, signal) {
+  const headers = {};
+  while (!signal.aborted) {
+    await visible();
+    const hidden = new AbortController();
+    document.addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
+    try {
+      const response = await request(route, { headers, signal: AbortSignal.any([signal, hidden.signal]) });
+      for await (const line of lines(response)) {
+        if (line.startsWith("id: ")) headers["Last-Event-ID"] = line.slice(4);
+        if (line.startsWith("data: ")) take(JSON.parse(line.slice(6)));
+      }
+    } catch {
+      // The page's poll tells what is wrong.
+    }
+    hidden.abort();
+    await sleep(RETRY_MS);
+  }
+}
+
+async function* lines(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let part; !(part = await reader.read()).done; ) {
+    const whole = (rest + part.value).split("\n");
+    rest = whole.pop();
+    yield* whole;
+  }
+}
