@@ -8,7 +8,7 @@ unexport VIDEO MODEL
 export DEMO_VIDEO := $(value VIDEO)
 export DEMO_MODEL := $(value MODEL)
 
-.PHONY: demo install test test-long lint bench bench-service bench-cluster bench-training bench-learning bench-tracking accuracy gpu
+.PHONY: demo install test test-long lint bench bench-service bench-api bench-cluster bench-training bench-learning bench-tracking accuracy gpu
 
 demo: install
 	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
@@ -47,6 +47,10 @@ bench-service: install
 	@$(BIN)/python -m benchmarks.cameras "$$DEMO_VIDEO" "$$DEMO_MODEL"
 	@$(BIN)/python -m benchmarks.leaks "$$DEMO_VIDEO" "$$DEMO_MODEL"
 	@$(BIN)/python -m benchmarks.client "$$DEMO_MODEL"
+
+bench-api: install
+	@$(BIN)/python -m tests.programs
+	@$(BIN)/python -m benchmarks.api "$$DEMO_VIDEO" "$$DEMO_MODEL"
 
 bench-cluster: install
 	@$(BIN)/python -m tests.programs

@@ -47,10 +47,6 @@ def minio():
     return find_program("minio-server", "minio")
 
 
-def prometheus(program="prometheus"):
-    return fetch_program("prometheus", program)
-
-
 def strace():
     return find_program("strace", "strace")
 
@@ -60,4 +56,3 @@ if __name__ == "__main__":
     for find in (redis_cli, valkey, redis_7_0, openssl, mediamtx, docker_compose, minio, strace):
         find()
     mosquitto()
-    prometheus()

@@ -57,7 +57,12 @@ export async function cameraPage({ name, signal }) {
   const route = path`streams/${name}`;
   let stream = await get(route, signal);
   const file = isFile(stream);
-  const editor = new Editor({ key: route, name, store: rules => send("PUT", `${route}/rules`, rules) });
+  const store = async rules => {
+    const saved = await send("PUT", `${route}/rules`, rules);
+    toast(stream.state === "finished" ? "Saved. This file is finished: to count in it, give the YAML to `tinywatch detect --config`." : "The rules are saved, and in force");
+    return saved;
+  };
+  const editor = new Editor({ key: route, name, store });
   const counts = countsCard(name, file || Boolean(stream.expected_frames), signal);
   const events = new EventList({ stream: name, type: SIGHTINGS }, signal, { most: 8 });
   const [state, actions, status, model] = ["row state", "row", "", ""].map(kind => h("div", { class: kind }));

@@ -1,7 +1,7 @@
 // A picture with its zones, lines and masks, and the list in which each is named and set.
 
 import { blob, session } from "./api.js";
-import { button, card, check, field, h, icon, number, put, redraw, save, select, toast } from "./dom.js";
+import { button, card, check, field, h, icon, number, put, redraw, save, select } from "./dom.js";
 import { Screen } from "./screen.js";
 import { Sketch } from "./sketch.js";
 
@@ -112,7 +112,6 @@ export class Editor {
   async #save() {
     this.#saved = await this.store(rulesOf(this.sketch.shapes));
     this.#reset();
-    toast("The rules are saved, and in force");
   }
 
   async #download() {

@@ -82,7 +82,8 @@ function verdict(event, card, marked) {
   const route = path`streams/${event.stream}/marks/${event.id}`;
   const show = () => {
     card.classList.toggle("marked", marked);
-    put(toggle, marked ? "Marked false · Undo" : "Not this").ariaPressed = marked;
+    put(toggle, marked ? "Undo" : "Not this").ariaPressed = marked;
+    toggle.title = marked ? "It is marked as false" : `This is no ${event.label}`;
   };
   const change = async () => {
     const answer = await send(marked ? "DELETE" : "PUT", route, marked ? undefined : event);
@@ -90,7 +91,7 @@ function verdict(event, card, marked) {
     show();
     if (answer) toast(answer.learns ? "Marked as false. The camera's next model learns from it." : "Marked as false. It counts once this camera learns: turn that on in its settings.");
   };
-  const toggle = button("", change, { class: "small", title: `This is no ${event.label}`, disabled: !session.canWrite });
+  const toggle = button("", change, { class: "small", disabled: !session.canWrite });
   show();
   return (session.canWrite || marked) && toggle;
 }
@@ -102,7 +103,7 @@ export function eventCard(event, marked, signal, withCamera) {
   const where = h("span", { class: "quiet" }, time, withCamera && [" · ", h("a", { href: path`#/camera/${event.stream}` }, event.stream)]);
   const title = h("strong", { title: headline(event) }, headline(event));
   if (!event.label) return put(card, h("div", { class: "about" }, title, where, event.cause && h("small", {}, sentence(event.cause))));
-  const screen = new Screen();
+  const screen = new Screen({ zoomed: true });
   const badge = event.clip && h("span", { class: "badge" }, icon("play"), "Clip");
   const picture = button([screen.element, badge], () => details(event), { class: "thumb", "aria-label": `Open: ${headline(event)}` });
   if (event.snapshot) {

@@ -16,17 +16,33 @@ function colourOf(label) {
   return COLOURS[Object.hasOwn(KNOWN, label) ? KNOWN[label] : 2 + (hash % 4)];
 }
 
+/** The part of a picture, in 16:9, that shows a box with its surroundings. */
+function around({ width, height, detections: [{ box }] }) {
+  const [left, top, right, bottom] = box;
+  const wanted = Math.max(0.4 * width, 1.5 * (right - left), (1.5 * (bottom - top) * 16) / 9);
+  const part = { width: Math.min(width, wanted), height: Math.min(height, (wanted * 9) / 16) };
+  const start = (middle, length, most) => Math.max(0, Math.min(most - length, middle - length / 2));
+  return { ...part, x: start((left + right) / 2, part.width, width), y: start((top + bottom) / 2, part.height, height) };
+}
+
 export class Screen {
   #canvas = h("canvas", { role: "img", "aria-label": "No picture yet", width: 640, height: 360 });
   #notice = h("div", { class: "notice" });
+  #bare = h("span", { class: "badge", hidden: true }, "Its model has not answered yet");
   #next = null;
   #busy = false;
   hasPicture = false;
   onsize = () => {};
-  element = h("div", { class: "screen" }, this.#canvas, this.#notice);
+  element = h("div", { class: "screen" }, this.#canvas, this.#bare, this.#notice);
+
+  /** With `zoomed`, it shows only the surroundings of the first box. */
+  constructor({ zoomed = false } = {}) {
+    this.zoomed = zoomed;
+  }
 
   preview({ jpeg_base64, event }) {
     const bytes = Uint8Array.from(atob(jpeg_base64), char => char.charCodeAt(0));
+    this.#bare.hidden = Boolean(event);
     return this.show(new Blob([bytes]), event);
   }
 
@@ -58,16 +74,21 @@ export class Screen {
 
   #draw(picture, found) {
     const canvas = this.#canvas;
-    const shown = Math.min(canvas.clientWidth || 640, (canvas.clientHeight * picture.width) / picture.height || 640);
+    const whole = found ?? picture;
+    const part = this.zoomed && found ? around(found) : { x: 0, y: 0, width: whole.width, height: whole.height };
+    const aspect = part.width / part.height;
+    const shown = Math.min(canvas.clientWidth || 640, canvas.clientHeight * aspect || 640);
     const width = Math.round(Math.min(1920, shown * devicePixelRatio));
-    const height = Math.round((width * picture.height) / picture.width);
+    const height = Math.round(width / aspect);
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-    this.onsize(picture.width / picture.height);
+    this.onsize(aspect);
     const pen = canvas.getContext("2d");
-    pen.drawImage(picture, 0, 0, width, height);
+    const scale = width / part.width;
+    pen.setTransform(1, 0, 0, 1, -part.x * scale, -part.y * scale);
+    pen.drawImage(picture, 0, 0, whole.width * scale, whole.height * scale);
     picture.close();
     const boxes = found?.detections ?? [];
-    for (const one of boxes.toReversed()) drawBox(pen, one, width / found.width, width / shown, shown > 480);
+    for (const one of boxes.toReversed()) drawBox(pen, one, scale, width / shown, shown > 480 && !this.zoomed);
     canvas.ariaLabel = found ? `${counted(boxes.length, "object")}: ${boxes.map(one => one.label).join(", ")}` : "A picture";
     if (!this.hasPicture) put(this.#notice);
     this.hasPicture = true;

@@ -4,7 +4,7 @@ import { get, path, send } from "./api.js";
 import { button, check, dialog, field, form, h, select, toast } from "./dom.js";
 
 const EXAMPLE = "rtsp://user:password@192.0.2.10/stream2";
-const LEARN = "Learn a tiny model for this camera, which is far cheaper to run";
+const LEARN = "Learn a tiny, far cheaper model for this camera";
 
 async function modelOptions() {
   return [...new Set((await get("models")).map(one => one.name))].map(name => [name, name]);
@@ -28,7 +28,7 @@ export async function addDialog(file) {
   const models = [["", "Default (the general detector, unless configured)"], ...(await modelOptions())];
   const add = async values => {
     const { learn, ...settings } = settingsOf(values);
-    const { streams } = await send("POST", "streams", { name: values.name.trim(), ...settings, learn: learn || null });
+    const { streams } = await send("POST", "streams", { name: values.name.trim(), ...settings, learn: learn || null, snapshot: file && Boolean(values.snapshot) });
     location.hash = streams.length > 1 ? path`#/cameras?search=${values.name.trim()}` : path`#/camera/${streams[0]}`;
   };
   const content = form(
@@ -37,7 +37,7 @@ export async function addDialog(file) {
     field("Address", address({ required: true, value: file, placeholder: EXAMPLE }), !file && "The camera's small stream is best. Its password is never shown again."),
     field("Model", select(models, "", { name: "model" })),
     h("div", { class: "pair" }, classesField(), rateField()),
-    !file && check(LEARN, { name: "learn" }),
+    file ? check("Keep a snapshot of each event", { name: "snapshot", checked: true }) : check(LEARN, { name: "learn" }),
     h("footer", {}, h("button", { class: "primary" }, "Add")),
   );
   dialog(file ? "Detect in this file" : "Add a camera", content);
