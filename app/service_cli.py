@@ -1,5 +1,6 @@
 """Running the service, and looking at it."""
 
+import gc
 import sys
 from contextlib import redirect_stdout, suppress
 from itertools import islice
@@ -55,6 +56,10 @@ def serve(
     """Run the service, its HTTP API and its dashboard in the foreground, until Ctrl-C."""
     from tinywatch.app import serve
 
+    def announce(address: str) -> None:
+        gc.freeze()  # or each full collection walks all that is imported, while requests wait
+        print(f"Dashboard: {address}", flush=True)
+
     with in_foreground(log_format):
         serve(
             config,
@@ -66,7 +71,7 @@ def serve(
             host=host,
             port=port,
             media=media or (),
-            on_listening=lambda link: print(f"Dashboard: {link}", flush=True),
+            on_listening=announce,
         )
 
 
