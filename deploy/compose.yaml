@@ -1,5 +1,6 @@
 # One machine. From this folder:
-#   echo "REDIS_PASSWORD=$(openssl rand -hex 24)" > .env && mkdir -p media
+#   printf '%s=%s\n' REDIS_PASSWORD $(openssl rand -hex 24) TINYWATCH_TOKEN $(openssl rand -hex 24) > .env
+#   mkdir -p media
 #   docker compose up --detach
 #   docker compose exec tinywatch tinywatch status
 name: tinywatch
@@ -25,6 +26,10 @@ services:
     command: [serve, --wait]
     environment:
       TINYWATCH_REDIS: redis://:${REDIS_PASSWORD}@redis:6379
+      TINYWATCH_TOKEN: ${TINYWATCH_TOKEN:?put TINYWATCH_TOKEN in .env}  # or the log would hold it
+      TINYWATCH_HOST: 0.0.0.0  # within the container
+      TINYWATCH_MEDIA: /media
+    ports: ["127.0.0.1:8470:8470"]
     volumes: ["./media:/media:ro", "home:/home/tinywatch"]  # for weights, evidence and gathered frames
     shm_size: 4gb  # frames on their way to the detectors: at most 64 MB for each core
     init: true

@@ -18,6 +18,7 @@ DEPLOY = ROOT / "deploy"
 PASSWORD = "REDIS-SECRET"
 SECRET = {
     "auth_token": os.urandom(16).hex(),
+    "api_token": os.urandom(16).hex(),
     "redis_password": PASSWORD,
     "redis_url": f"redis://:{PASSWORD}@redis:6379",
 }
@@ -40,7 +41,8 @@ def systemd_command(unit, environment):
 def compose(*more_files):
     files = [f"--file={DEPLOY / name}" for name in ("compose.yaml", *more_files)]
     command = [docker_compose(), *files, "config", "--format=json"]
-    text = subprocess.check_output(command, env=os.environ | {"REDIS_PASSWORD": PASSWORD})
+    given = {"REDIS_PASSWORD": PASSWORD, "TINYWATCH_TOKEN": SECRET["api_token"]}
+    text = subprocess.check_output(command, env=os.environ | given)
     return json.loads(text)["services"]
 
 

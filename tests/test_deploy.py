@@ -17,6 +17,7 @@ import pytest
 import yaml
 
 from tests import deployed
+from tests.api import caller
 from tests.cluster import FRAMES, switch
 from tests.command import wait_until
 from tests.deployed import DEPLOY, ROOT, manifests
@@ -47,12 +48,12 @@ def test_both_images_run_quietly_as_a_user_and_get_all_that_the_package_needs():
     assert quiet.items() <= deployed.image_environment().items()
 
 
-def test_compose_builds_the_images_targets_and_shows_redis_only_to_the_host():
+def test_compose_builds_the_images_targets_and_shows_its_ports_only_to_the_host():
     plain, on_gpu = deployed.compose(), deployed.compose("compose.gpu.yaml")
     assert [one["tinywatch"]["build"]["target"] for one in (plain, on_gpu)] == ["cpu", "cuda"]
     build = plain["tinywatch"]["build"]
     assert Path(build["context"], build["dockerfile"]).samefile(DEPLOY / "Dockerfile")
-    assert [one["host_ip"] for one in plain["redis"]["ports"]] == ["127.0.0.1"]
+    assert [one["host_ip"] for part in plain.values() for one in part["ports"]] == ["127.0.0.1"] * 2
 
 
 def test_systemd_accepts_the_units(tmp_path):
@@ -116,6 +117,9 @@ def test_the_compose_files_commands_serve_a_file(tmp_path, toy_file):
         client.add_stream("file", f"/media/{file.name}", model="toy")
         assert client.wait("file", 90).events == FRAMES
         assert machine.run(check, env).returncode == 0
+        with caller(f"http://{machine.address}:8470/", env["TINYWATCH_TOKEN"]) as http:
+            assert http.get("files").json()["videos"] == [f"/media/{file.name}"]
+        assert env["TINYWATCH_TOKEN"] not in machine.said("serve.log")
 
 
 def start_autoscaled_head(machine, env):

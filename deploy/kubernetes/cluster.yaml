@@ -47,6 +47,8 @@ spec:
               - {name: TINYWATCH_DEVICE, value: cuda}
               - name: TINYWATCH_REDIS
                 valueFrom: {secretKeyRef: {name: tinywatch, key: redis_url}}
+              - name: TINYWATCH_TOKEN
+                valueFrom: {secretKeyRef: {name: tinywatch, key: api_token}}
               - {name: RAY_AUTH_MODE, value: token}
               - name: RAY_AUTH_TOKEN
                 valueFrom: {secretKeyRef: {name: tinywatch, key: auth_token}}

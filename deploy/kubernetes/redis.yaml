@@ -1,6 +1,7 @@
 # The other manifests need this secret too:
 #   password=$(openssl rand -hex 24)
 #   kubectl create secret generic tinywatch --from-literal=auth_token=$(openssl rand -hex 32) \
+#     --from-literal=api_token=$(openssl rand -hex 24) \
 #     --from-literal=redis_password=$password --from-literal=redis_url=redis://:$password@redis:6379
 apiVersion: v1
 kind: Service

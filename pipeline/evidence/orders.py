@@ -20,25 +20,19 @@ class Darkroom:
 
     def __init__(self, quantizer: int = QUANTIZER) -> None:
         self._quantizer = str(quantizer)
-        self._encoder: av.VideoCodecContext | None = None
         self._scaler = Scaler()
         self._reformatter = VideoReformatter()
 
     def jpeg(self, frame: Frame, size: Size | None = None) -> bytes:
         size = size or frame.size
         upright = av.VideoFrame.from_numpy_buffer(self._scaler.picture(frame, size), "rgb24")
-        picture = self._reformatter.reformat(upright, format="yuvj420p", threads=1)
-        if not self._encoder or (self._encoder.width, self._encoder.height) != size:
-            self._encoder = self._new_encoder(size)
-        return b"".join(map(bytes, self._encoder.encode(picture)))
-
-    def _new_encoder(self, size: Size) -> av.VideoCodecContext:
         encoder = av.CodecContext.create("mjpeg", "w")
         assert isinstance(encoder, av.VideoCodecContext)
         encoder.width, encoder.height = size
         encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuvj420p", Fraction(1), 1
         encoder.options = {"qmin": self._quantizer, "qmax": self._quantizer, "huffman": "default"}
-        return encoder
+        picture = self._reformatter.reformat(upright, format="yuvj420p", threads=1)
+        return b"".join(map(bytes, encoder.encode(picture)))
 
 
 @dataclass(eq=False)

@@ -14,7 +14,9 @@ AT_ONCE = 500  # which holds Redis for a few milliseconds
 # A command for each stream takes over twice as long.
 READ = f"""#!lua flags=no-writes
 local rows = {{}}
-for place, state in ipairs(ARGV) do rows[place] = redis.call('HMGET', state, {str(FIELDS)[1:-1]}) end
+for place, state in ipairs(ARGV) do
+  rows[place] = redis.call('HMGET', state, {", ".join(map(repr, FIELDS))})
+end
 return cjson.encode(rows)
 """
 
