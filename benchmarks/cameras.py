@@ -161,6 +161,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=30, help="of each round")
     parser.add_argument("--cameras", type=int, nargs="*", help="just these rounds")
     parser.add_argument("--own-weights", action="store_true", help="with --cameras")
+    parser.add_argument("--no-snapshot", action="store_true")
     options = parser.parse_args()
     gc.disable()  # walking the recorded events would hold up the rig and the subscriber
     pictures = pictures_at(360, options.video, CLIP_FRAMES)
@@ -178,7 +179,10 @@ def main():
             stack.enter_context(server.publish(number, clip, delay_s=number / PUBLISHERS))
             for number in range(PUBLISHERS)
         ]
-        service = stack.enter_context(Service(folder, "--device", "cpu"))
+        (config := folder / "config.yaml").write_text(
+            f"defaults: {{snapshot: {not options.no_snapshot}}}"
+        )
+        service = stack.enter_context(Service(folder, "--device", "cpu", "--config", config))
         shared, own = Model.load(options.model), []
 
         def attempt(count, *, own_weights=False, file=None):
@@ -199,7 +203,7 @@ def main():
         carried = {}
         for title, own_weights in (("One model", False), ("A model for each camera", True)):
             print(title)
-            count, step, carried[title] = math.ceil(0.5 * allowed), math.ceil(allowed / 40), None
+            count, step, carried[title] = math.ceil(allowed / 3), math.ceil(allowed / 40), None
             while (result := attempt(count, own_weights=own_weights)).is_carried:
                 carried[title], count = result, count + step
             while not carried[title]:

@@ -18,7 +18,7 @@ from tinywatch.pipeline.stream import Glimpse, Stream
 
 LOOK_EVERY_S = 0.4
 POLL_S = 0.04
-SHARE_OF_A_CORE = 0.15  # more viewers get fewer pictures each
+SHARE_OF_A_CORE = 0.1  # more viewers get fewer pictures each
 GAPS_S: dict[PreviewSize, float] = {"small": 0.15, "large": 0.06}
 FIRST_BOXES_S = 1.5
 NEXT_BOXES_S = 10.0  # without an answer for so long, pictures are shown bare
