@@ -37,7 +37,13 @@ from tinywatch.pipeline.sinks.book import SinkInfo, describe_sinks, named, read_
 from tinywatch.pipeline.sinks.line import Outcome
 from tinywatch.pipeline.sinks.trial import send_sample
 from tinywatch.pipeline.sources import PathLike, check_name, mend_name
-from tinywatch.pipeline.store import RedisAwayError, Store, read_record, redis_errors
+from tinywatch.pipeline.store import (
+    SOCKET_TIMEOUT_S,
+    RedisAwayError,
+    Store,
+    read_record,
+    redis_errors,
+)
 from tinywatch.pipeline.subscription import Start
 from tinywatch.pipeline.watch.memory import Counts, read_counts
 from tinywatch.pipeline.watch.minutes import IntervalCount, read_intervals
@@ -61,14 +67,20 @@ class Client:
     API's client has a `fence`, which bounds the sources and models that it may name.
     """
 
-    def __init__(self, url: str | None = None, *, fence: Fence | None = None) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        fence: Fence | None = None,
+        timeout_s: float = SOCKET_TIMEOUT_S,
+    ) -> None:
         given = url or os.environ.get("TINYWATCH_REDIS")
         if not (url := given or stored_url()):
             raise TinywatchError(_no_service())
         self.url = url
         """With its password."""
         self._same_machine, self._fence = bool(fence or not given), fence
-        self._store = Store(url)
+        self._store = Store(url, timeout_s)
         try:
             if not given:
                 self._store.check()

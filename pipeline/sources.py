@@ -17,6 +17,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 MAX_NAME_LENGTH = 64
+MAX_PORT = 65_535
 URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]*)://(.*?)\s*", re.DOTALL)
 HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9A-Za-z:.%]+\])(:\d{1,5})?(?=[/?#]|$)")
 
@@ -60,6 +61,8 @@ class Source:
                 f"cannot tell the host in a URL: write it as {scheme}://user:password@host:port/path,"
                 " with %2F for a / in the password and %40 for an @ in the path or query"
             )
+        if int((host[2] or ":0")[1:]) > MAX_PORT:
+            raise UsageError(f"a URL's port is {MAX_PORT} at most")
         login = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(os.fsencode(login), safe=":%"))
         login += ":" * (bool(login) and ":" not in login)  # FFmpeg sends no user without it
         location = f"{scheme}://{login}{at}{rest}"

@@ -120,9 +120,16 @@ def test_an_operator_does_the_whole_job(page, service, client, camera):
     press(page, "Draw line")
     click_at(page, 0.5, 0.02)
     click_at(page, 0.5, 0.55)
-    page.get_by_label("Name").fill("kerb")
+    page.get_by_label("Name").fill("the kerb")
     press(page, "Save rules")
-    expect(page.locator(".rule")).to_contain_text("1 right")
+    expect(page.locator(".view").get_by_role("alert")).to_contain_text("such as the-kerb")
+    page.get_by_label("Name").fill("kerb")
+    page.get_by_label("Keep a clip").check()
+    client.update_stream("tür", masks={"meanwhile": [[0, 0], [0.01, 0], [0, 0.01]]}, clip_after=0.5)
+    expect(page.locator(".rule")).to_have_count(2)
+    press(page, "Save rules")
+    expect(page.locator(".rule").first).to_contain_text("1 right")
+    assert [*client.stream("tür").rules.masks] == ["meanwhile"]
     line = np.array(client.stream("tür").rules.lines["kerb"].points)
     assert line == pytest.approx(np.array([[0.5, 0.02], [0.5, 0.55]]), abs=0.005)
     page.get_by_label("What is counted").select_option("Crossing kerb")
@@ -139,6 +146,12 @@ def test_an_operator_does_the_whole_job(page, service, client, camera):
     assert crossings.marked == [crossings.events[-1].id]
     page.reload()
     expect(card).to_contain_text("Undo")
+    page.locator(".thumb", has_text="Clip").last.click()  # the first may precede a keyframe
+    press(page, "Play clip")
+    wait_until(lambda: page.locator("video").evaluate("video => video.currentTime"), 20)
+    page.keyboard.press("Escape")
+    page.mouse.move(0, 0)
+    expect(page.locator(".event").nth(len(crossings.events))).to_be_visible()  # by itself
 
     page.get_by_role("link", name="Cluster").click()
     expect(page.locator(".figure").first).to_contain_text("1 of 1")
@@ -155,8 +168,18 @@ def test_an_operator_does_the_whole_job(page, service, client, camera):
         page.wait_for_timeout(300)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, place
 
+    page.evaluate("location.hash = '#/camera/tür'")
+    page.get_by_role("button", name="Disarm").press("Enter")
+    expect(page.get_by_role("button", name="Arm", exact=True)).to_be_focused()
+    client.remove_stream("tür")
+    expect(page.locator("main")).to_contain_text("There is no stream")
+    page.get_by_role("link", name="Events", exact=True).click()
+    expect(card).to_be_visible()
+    page.context.set_offline(True)
+    expect(page.locator(".banner")).to_contain_text("does not answer")
 
-def test_rules_are_drawn_on_a_file_by_keyboard_and_saved_for_detect(page, service, tmp_path):
+
+def test_rules_are_drawn_on_a_file_by_keyboard_and_saved_or_used(page, service, client, tmp_path):
     page.goto(service.dashboard)
     page.get_by_role("link", name="Files").press("Enter")
     page.get_by_role("link", name=MARKUP).press("Enter")
@@ -178,6 +201,11 @@ def test_rules_are_drawn_on_a_file_by_keyboard_and_saved_for_detect(page, servic
     download.value.save_as(tmp_path / "rules.yaml")
     zones = Rulebook.read(tmp_path / "rules.yaml").defaults.zones
     assert zones["zone-1"].points == ((0.5, 0.49), (0.6, 0.5), (0.6, 0.6))
+    press(page, "Detect here…")
+    page.locator("dialog").get_by_label("Name").fill("lap")
+    press(page, "Add")
+    expect(page.locator(".pill")).to_have_text("finished")
+    assert client.stream("lap").rules.zones == zones
 
 
 def test_a_viewer_signs_in_and_searches_and_pages_and_has_no_controls(
@@ -289,11 +317,12 @@ def test_prometheus_answers_every_panel_and_knows_every_alerts_metric(
 
 def test_the_alerts_fire_for_faults_and_not_without(tmp_path):
     def series(ill):
+        source = "url" if ill else "file"
         return {
             'up{job="tinywatch"}': f"{int(not ill)}+0x60",
             "tinywatch_detectors_ready": f"{2 - ill}+0x60",
             "tinywatch_detectors_wanted": "2+0x60",
-            f'tinywatch_stream_state{{state="{"offline" if ill else "online"}"}}': "1+0x60",
+            f'tinywatch_stream_state{{state="waiting",source="{source}"}}': "1+0x60",
             f'tinywatch_stream_state{{state="{"degraded" if ill else "finished"}"}}': "1+0x60",
             f'tinywatch_sink_state{{state="{"retrying" if ill else "ok"}"}}': "1+0x60",
             "tinywatch_stream_reconnects_total": f"0+{ill}x60",

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from itertools import islice
 from urllib.parse import urlsplit
 
+import httpx2 as httpx
 import numpy as np
 import pytest
 from hypothesis import given
@@ -118,6 +119,17 @@ def test_what_was_trimmed_meanwhile_is_told_as_a_gap(api):
     with live(api, last_id) as response:
         got = [(one["type"], one["stream"]) for _, one in islice(messages(response), 6)]
     assert got == [("gap", "a"), *[("detections", "a")] * 3, ("gap", "*"), ("stream.online", "a")]
+
+
+def test_an_entry_that_is_no_event_ends_the_stream_and_does_not_hang_it(api):
+    with live(api) as response:
+        api.store.redis.xadd(keys.EVENTS, {"json": "nonsense"})
+        with pytest.raises(httpx.RemoteProtocolError):
+            response.read()
+    time.sleep(0.01)
+    with live(api) as response:
+        publish(api.store, "a", 1)
+        assert next(messages(response))[1]["seq"] == 0
 
 
 def test_a_stalled_subscriber_holds_up_no_other_and_then_misses_nothing(api, monkeypatch):

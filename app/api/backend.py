@@ -18,7 +18,7 @@ from tinywatch.workers.service import Vitals
 if TYPE_CHECKING:
     from tinywatch.pipeline.service.single import SingleDetector
 
-PROBE_TIMEOUT_S = 2.0
+REDIS_TIMEOUT_S = 2.0  # for reads, which queue behind each other when it hangs
 
 Result = TypeVar("Result")
 
@@ -46,12 +46,12 @@ class Backend:
         url = vitals.redis_url
         self.vitals = vitals
         self.fence = fence
-        self.store = Store(url)
+        self.store = Store(url, REDIS_TIMEOUT_S)
         self.catalog = Catalog(self.store)
-        self.reader = Client(url)
+        self.reader = Client(url, timeout_s=REDIS_TIMEOUT_S)
         self.writer = Client(url, fence=fence)
         """Apart from the reader, which would else wait while it fetches the general detector."""
-        self.probed = Catalog(Store(url, PROBE_TIMEOUT_S))
+        self.probed = Catalog(self.store)
         self.hub = Hub(self.store.redis)
         self.viewers = 0
         self.probes = Lane("probes", 2, 64)

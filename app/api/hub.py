@@ -22,7 +22,7 @@ KEPT_BATCHES = 100
 LEAST_REST_S = 0.025
 REST_PER_SUBSCRIBER_S = 0.002  # a write costs the same whatever it holds
 MOST_REST_S = 0.25
-RESTS = 4  # a read is followed by at least so many times its own length
+RESTS = 20  # a read is followed by at least so many times its own length
 RETRY_S = 0.5
 KEEP_ALIVE_S = 10.0
 
@@ -97,7 +97,9 @@ class Hub:
         self._wishes[wish] += 1
         self._joined += 1
         if not self._task or self._task.done():
+            self._batches = deque()
             self._task = asyncio.create_task(self._read(Tail(self._redis, now)))
+            self._task.add_done_callback(self._turn)
         try:
             yield b": open\nid: %b\n\n" % str(place).encode()
             quiet_from_s = time.monotonic()
@@ -116,16 +118,16 @@ class Hub:
         """Of its next batch, while it keeps up."""
         while True:
             text, batches = b"", self._batches
-            if number is not None and number >= batches[0].number:
+            if number is not None and batches and number >= batches[0].number:
                 if number > batches[-1].number:
-                    await self._turned.wait()
+                    await self._next_turn()
                 else:
                     batch, number = batches[number - batches[0].number], number + 1
                     text, place = batch.text(wish), batch.end
             elif not (usable := [one for one in batches if one.joined >= joined]) or (
                 number is None and usable[-1].end <= place
             ):
-                await self._turned.wait()
+                await self._next_turn()
             elif usable[0].start <= place and not resuming:
                 batch, own = next(one for one in usable if one.end > place), None
                 fresh = (one for one in batch.items if one.place > place and wish.admits(one))
@@ -140,6 +142,19 @@ class Hub:
                     text, place = messages(filter(wish.admits, items)), own.reached
                     number, resuming = None, False
             yield text, place
+
+    async def _next_turn(self) -> None:
+        """If the reading has failed, so do the subscribers, which then connect again."""
+        task = self._task
+        assert task
+        if not task.done():
+            await self._turned.wait()
+        if task.done():
+            task.result()
+
+    def _turn(self, _: object = None) -> None:
+        self._turned.set()
+        self._turned.clear()
 
     async def _read(self, tail: Tail) -> None:
         number = joined = 0
@@ -156,10 +171,9 @@ class Hub:
                 rest_s = (
                     0 if tail.is_behind else min(MOST_REST_S, max(LEAST_REST_S, busy_s, writing_s))
                 )
-            self._turned.set()
-            self._turned.clear()
+            self._turn()
             await asyncio.sleep(rest_s)
-        self._batches.clear()
+        self._batches = deque()
 
     def _keep(self, batch: _Batch) -> None:
         batches = self._batches

@@ -61,7 +61,7 @@ class _Collector:
         yield _one("redis_up", "Whether Redis answers", survey is not None)
         if survey:
             yield from _of_service(survey.status(streams=False))
-            yield from _of_streams(survey.activities)
+            yield from _of_streams(survey.activities, survey.files)
             yield from _of_workers(survey.workers)
             yield from _of_sinks(sinks)
 
@@ -83,10 +83,12 @@ def _of_service(status: Status) -> Iterator[Metric]:
         yield _family(f"node_{field}", f"A node's {field.replace('_', ' ')}", ["node"], rows)
 
 
-def _of_streams(activities: Mapping[str, Activity]) -> Iterator[Metric]:
+def _of_streams(activities: Mapping[str, Activity], files: set[str]) -> Iterator[Metric]:
     streams = activities.items()
-    states = (((name, one.state), 1) for name, one in streams)
-    yield _family("stream_state", "1 for a stream's present state", ["stream", "state"], states)
+    states = (((name, "file" if name in files else "url", one.state), 1) for name, one in streams)
+    yield _family(
+        "stream_state", "1 for a stream's present state", ["stream", "source", "state"], states
+    )
     running = [(name, one) for name, one in streams if one.dropped_by_cause]
     for metric, (about, read) in OF_STREAMS.items():
         rows = (((name,), read(one)) for name, one in running)

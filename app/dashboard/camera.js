@@ -75,8 +75,16 @@ export async function cameraPage({ name, signal }) {
       await refresh();
     });
 
+  function leaveIfRemoved(error) {
+    if (error.status === 404 && !signal.aborted) {
+      editor.forget();
+      dispatchEvent(new Event("hashchange"));
+    }
+    throw error;
+  }
+
   async function refresh() {
-    const found = await Promise.all([route, `${route}/rules`, `${route}/counts`].map(one => get(one, signal)));
+    const found = await Promise.all([route, `${route}/rules`, `${route}/counts`].map(one => get(one, signal))).catch(leaveIfRemoved);
     stream = found[0];
     editor.update(found[1], found[2]);
     const armed = stream.rules.armed !== false;

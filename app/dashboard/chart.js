@@ -1,6 +1,6 @@
 // A stream's counts over time, as stacked bars.
 
-import { get, path, query } from "./api.js";
+import { get, now, path, query } from "./api.js";
 import { card, h, number, redraw, select } from "./dom.js";
 
 const MINUTE_MS = 60_000;
@@ -52,7 +52,7 @@ function span(rows, range) {
   if (range) {
     const [minutes, count] = RANGES[range];
     const stepMs = minutes * MINUTE_MS;
-    return [(Math.floor(Date.now() / stepMs) - count + 1) * stepMs, stepMs, count];
+    return [(Math.floor(now() / stepMs) - count + 1) * stepMs, stepMs, count];
   }
   const [first, last] = [rows[0], rows.at(-1)].map(row => Date.parse(row.start));
   const fitting = (last - first) / MINUTE_MS / (MOST_BARS - 1);

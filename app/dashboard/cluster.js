@@ -1,7 +1,7 @@
 // Nodes, detectors, load and drops, and the scale control.
 
 import { get, path, poll, send, session } from "./api.js";
-import { button, card, counted, field, form, h, meter, number, pill, redraw, select, sentence, table, toast } from "./dom.js";
+import { button, card, counted, field, form, h, meter, number, pill, put, redraw, select, sentence, table, toast } from "./dom.js";
 
 const MODES = [["auto", "One for each GPU or core"], ["count", "A fixed number"], ["range", "Follow the load"]];
 
@@ -74,11 +74,14 @@ function scaleControl(scale, refresh) {
   return h("fieldset", { disabled: !session.canWrite }, control);
 }
 
-export async function clusterPage({ signal }) {
-  const [notes, numbers, nodeList, modelList, others] = ["", "figures", "", "", "stack"].map(kind => h("div", { class: kind }));
+export function clusterPage({ signal }) {
+  const [notes, numbers, nodeList, modelList, control, others] = ["", "figures", "", "", "", "stack"].map(kind => h("div", { class: kind }));
+  let shownScale = null;
 
   async function refresh() {
-    const [status, page, revisions, sinks] = await Promise.all(["status?streams=false", "streams?limit=0", "models", "sinks"].map(one => get(one, signal)));
+    const routes = ["status?streams=false", "streams?limit=0", "models", "sinks", "scale"];
+    const [status, page, revisions, sinks, scale] = await Promise.all(routes.map(one => get(one, signal)));
+    if (shownScale !== (shownScale = JSON.stringify(scale))) put(control, scaleControl(scale, refresh));
     const waits = status.running ? status.waiting.map(one => `Waiting: ${one}`) : ["The controller is not running, or is still starting."];
     const dropping = Object.entries(page.totals.most_dropped).map(([name, count]) => [h("a", { href: path`#/camera/${name}` }, name), number(count)]);
     const sinkRow = one => [[h("strong", {}, one.name), one.state !== "ok" && one.last_error && h("small", {}, sentence(one.last_error))], pill(one.state), number(one.delivered)];
@@ -93,7 +96,6 @@ export async function clusterPage({ signal }) {
     );
   }
 
-  const control = scaleControl(await get("scale", signal), refresh);
   poll(refresh, 1500, signal);
   return [
     h("div", { class: "head" }, h("h1", {}, "Cluster")),

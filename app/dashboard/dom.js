@@ -35,12 +35,16 @@ export const svg = (tag, attributes = {}, ...children) =>
 
 const present = children => children.flat(9).filter(one => one || one === 0);
 
+/** Replaces its children. The keyboard's focus goes to the new control in the same place. */
 export function put(element, ...children) {
+  const controls = () => [...element.querySelectorAll("a, button, input, select, [tabindex]")];
+  const place = element.contains(document.activeElement) ? controls().indexOf(document.activeElement) : -1;
   element.replaceChildren(...present(children));
+  if (place >= 0) (controls()[place] ?? controls().at(-1))?.focus({ preventScroll: true });
   return element;
 }
 
-/** As `put`, for a redraw: if nothing has changed, focus and selection stay. */
+/** As `put`, for a redraw: if nothing has changed, nothing is touched. */
 export function redraw(element, ...children) {
   const fresh = put(element.cloneNode(), children);
   if (!fresh.isEqualNode(element)) put(element, [...fresh.childNodes]);

@@ -1,7 +1,7 @@
 // A picture with its zones, lines and masks, and the list in which each is named and set.
 
 import { blob, session } from "./api.js";
-import { button, card, check, field, h, icon, number, put, redraw, save, select } from "./dom.js";
+import { button, card, check, field, h, icon, number, put, redraw, save, select, sentence } from "./dom.js";
 import { Screen } from "./screen.js";
 import { Sketch } from "./sketch.js";
 
@@ -13,7 +13,7 @@ const PURPOSES = {
 };
 const KEYS = "Or use the arrow keys and Space; Esc cancels.";
 
-/** What is not saved yet, so that it outlasts a visit to another page. */
+/** The `shapes` that are not saved yet, and the rules that were their `base`. They outlast a visit to another page. */
 const drafts = new Map();
 addEventListener("beforeunload", event => drafts.size && event.preventDefault());
 
@@ -35,12 +35,22 @@ function rulesOf(shapes) {
   return rules;
 }
 
+/** A draft's shapes, with what others have added, changed or deleted since. Where both have, ours holds. */
+function rebased(ours, base, theirs) {
+  const [was, is] = [base, theirs].map(rules => new Map(shapesOf(rules).map(one => [`${one.kind} ${one.name}`, one])));
+  const names = new Set(ours.map(one => `${one.kind} ${one.name}`));
+  const kept = ours.map(one => (same(one, was.get(`${one.kind} ${one.name}`)) ? is.get(`${one.kind} ${one.name}`) : one));
+  return [...kept.filter(Boolean), ...[...is].filter(([name]) => !was.has(name) && !names.has(name)).map(([, one]) => one)];
+}
+
+const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 const total = byLabel => Object.values(byLabel).reduce((sum, count) => sum + count, 0);
 
 export class Editor {
   screen = new Screen();
   #tools = h("div", { class: "tools" });
   #hint = h("p", { class: "hint", role: "status" });
+  #problem = h("p", { class: "hint problem", role: "alert" });
   #list = h("div", { class: "rules" });
   #tallies = new Map();
   #counts = null;
@@ -56,26 +66,41 @@ export class Editor {
       stopped: () => this.#render(),
     };
     this.sketch = new Sketch(session.canWrite ? hooks : null);
-    this.sketch.shapes = drafts.get(key) ?? [];
+    this.sketch.shapes = drafts.get(key)?.shapes ?? [];
     const stage = h("div", { class: "stage" }, this.screen.element, this.sketch.element);
     this.screen.onsize = aspect => stage.style.setProperty("--aspect", aspect);
-    this.picture = h("section", { class: "card view" }, h("div", { class: "backdrop" }, stage), this.#tools, this.#hint);
+    this.picture = h("section", { class: "card view" }, h("div", { class: "backdrop" }, stage), this.#tools, this.#problem, this.#hint);
     const download = button([icon("download"), "YAML"], () => this.#download(), { class: "small", title: "Save as a file for detect --config" });
     this.panel = card(["Rules", download], this.#list);
     this.#render();
   }
 
-  /** Takes the service's rules, unless the user is changing them. */
+  /** Takes the service's rules. */
   update(rules, counts) {
     this.#counts = counts;
-    const differs = JSON.stringify(rules) !== JSON.stringify(this.#saved);
+    const draft = drafts.get(this.key);
+    const differs = !same(rules, draft?.base ?? this.#saved);
     this.#saved = rules;
-    if (differs && !drafts.has(this.key)) this.#reset();
+    if (differs && !draft) this.#reset();
+    else if (differs) {
+      this.sketch.shapes = Object.assign(draft, { shapes: rebased(draft.shapes, draft.base, rules), base: rules }).shapes;
+      this.#choose(draft.shapes.find(one => one === this.sketch.selected) ?? null);
+    }
     this.#showCounts();
   }
 
-  #reset() {
+  get rules() {
+    return rulesOf(this.sketch.shapes);
+  }
+
+  /** For when the draft has been put to use, or is of none. */
+  forget() {
     drafts.delete(this.key);
+  }
+
+  #reset() {
+    this.forget();
+    put(this.#problem);
     this.sketch.shapes = shapesOf(this.#saved);
     this.#choose(null);
   }
@@ -104,22 +129,27 @@ export class Editor {
   }
 
   #changed() {
-    drafts.set(this.key, this.sketch.shapes);
+    drafts.set(this.key, { shapes: this.sketch.shapes, base: drafts.get(this.key)?.base ?? this.#saved });
+    put(this.#problem);
     this.sketch.render();
     this.#showTools();
   }
 
   async #save() {
-    this.#saved = await this.store(rulesOf(this.sketch.shapes));
-    this.#reset();
+    try {
+      this.#saved = await this.store(this.rules);
+      this.#reset();
+    } catch (error) {
+      put(this.#problem, `Not saved. ${sentence(error.message.replace(/^(zone|line|mask)s\./, "$1 "))}`);
+    }
   }
 
   async #download() {
     const file = session.canWrite
-      ? await blob("rules.yaml", { method: "POST", body: { ...this.#saved, ...rulesOf(this.sketch.shapes) } })
+      ? await blob("rules.yaml", { method: "POST", body: { ...this.#saved, ...this.rules } })
       : await blob(`streams/${encodeURIComponent(this.name)}/rules.yaml`);
     save(file, `${this.name}.yaml`);
-    if (!this.store) drafts.delete(this.key);
+    if (!this.store) this.forget();
   }
 
   #render() {
@@ -150,7 +180,7 @@ export class Editor {
 
   #showList() {
     const { shapes, selected } = this.sketch;
-    const focused = [...this.#list.querySelectorAll(".rule > button")].indexOf(document.activeElement);
+    const focused = [...this.#list.querySelectorAll(".rule > button")].indexOf(document.activeElement); // its place changes
     this.#tallies = new Map(shapes.map(shape => [shape, h("span", { class: "tally" })]));
     const row = shape => {
       const open = shape === selected;
@@ -168,7 +198,7 @@ export class Editor {
     for (const [{ kind, name, armed }, tally] of this.#tallies) {
       const counts = this.#counts?.[kind];
       const own = counts && Object.hasOwn(counts, name) && counts[name];
-      const ways = () => Object.entries(own).map(([way, byLabel]) => `${number(total(byLabel))} ${way}`).sort().join(" · ");
+      const ways = () => Object.keys(own).sort().map(way => `${number(total(own[way]))} ${way}`).join(" · ");
       redraw(tally, armed === false ? "disarmed" : own && (kind === "zones" ? `${total(own)} inside` : ways() || "none yet"));
     }
   }

@@ -1,6 +1,6 @@
 // One event: its card, its snapshot and clip, and calling it false.
 
-import { blob, path, send, session } from "./api.js";
+import { blob, now, path, send, session } from "./api.js";
 import { button, dialog, facts, h, icon, number, put, save, sentence, toast } from "./dom.js";
 import { Screen } from "./screen.js";
 
@@ -37,7 +37,7 @@ async function evidence(event, name, signal) {
     try {
       return await blob(path`evidence/${name}`, { signal });
     } catch (error) {
-      if (error.status !== 404 || tries > 70 || Date.now() - Date.parse(event.time) > FRESH_MS) throw error;
+      if (error.status !== 404 || tries > 70 || now() - Date.parse(event.time) > FRESH_MS) throw error;
     }
     await new Promise(done => setTimeout(done, tries ? 1000 : 300));
   }
@@ -89,7 +89,7 @@ function verdict(event, card, marked) {
     const answer = await send(marked ? "DELETE" : "PUT", route, marked ? undefined : event);
     marked = !marked;
     show();
-    if (answer) toast(answer.learns ? "Marked as false. The camera's next model learns from it." : "Marked as false. It counts once this camera learns: turn that on in its settings.");
+    if (answer) toast(answer.learns ? "Marked as false. The camera's next model learns from it." : "Marked as false. This stream does not learn, so its model stays as it is.");
   };
   const toggle = button("", change, { class: "small", disabled: !session.canWrite });
   show();

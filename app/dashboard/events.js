@@ -1,13 +1,15 @@
 // A list of events that grows at its top by itself, and at its end on request.
 
-import { follow, get, query } from "./api.js";
+import { get, now, poll, query } from "./api.js";
 import { arrange, button, counted, empty, h, put, sentence } from "./dom.js";
 import { eventCard } from "./event.js";
 
 export const SIGHTINGS = "object.appeared,zone.entered,zone.dwell,line.crossed";
 const PAGE = 48;
-const FLUSH_MS = 1000;
+const POLL_MS = 1500;
+const OVERLAP_MS = 3000;
 
+const unique = events => [...new Map(events.map(one => [one.id, one])).values()];
 const hourOf = ({ time }) => new Date(time).toLocaleString([], { weekday: "long", day: "numeric", month: "long", hour: "numeric" });
 
 export class EventList {
@@ -18,37 +20,44 @@ export class EventList {
   #hours = new Map();
   #events = [];
   #arrived = [];
+  #known = new Set();
   #marked = new Set();
   #before = null;
+  #lookedMs = null;
   element = h("div", {}, this.#news, this.#grid, this.#end);
 
   /** `filter` is as for the API. With `most`, it is a short list without headings or older pages. */
   constructor(filter, signal, { most } = {}) {
     Object.assign(this, { filter, signal, most });
-    if (!filter.until) {
-      follow(`events/live${query({ stream: filter.stream, type: filter.type })}`, event => this.#take(event), signal);
-      const timer = setInterval(() => this.#offer(), FLUSH_MS);
-      signal.addEventListener("abort", () => clearInterval(timer));
-    }
     this.#load();
   }
 
   async #load() {
     try {
-      const page = await get(`events${query({ ...this.filter, before: this.#before, limit: this.most ?? PAGE })}`, this.signal);
-      for (const id of page.marked) this.#marked.add(id);
+      const startedMs = now();
+      const page = await this.#ask({ before: this.#before, limit: PAGE });
       this.#before = page.next;
       this.#show([...this.#events, ...page.events]);
+      if (this.#lookedMs || this.filter.until) return;
+      this.#lookedMs = startedMs;
+      poll(() => this.#lookForNew(), POLL_MS, this.signal);
     } catch (error) {
       put(this.#end, empty("warning", "The events cannot be listed", h("p", {}, sentence(error.message)), button("Try again", () => this.#load())));
     }
   }
 
-  #take(event) {
-    const { label, rule } = this.filter;
-    if (event.type === "gap" || (rule && event.rule !== rule) || (label && event.label?.toLowerCase() !== label.toLowerCase())) return;
-    this.#arrived.unshift(event);
-    this.#arrived.splice(PAGE + 1);
+  async #ask(bounds) {
+    const page = await get(`events${query({ ...this.filter, ...bounds })}`, this.signal);
+    for (const id of page.marked) this.#marked.add(id);
+    return page;
+  }
+
+  async #lookForNew() {
+    const startedMs = now();
+    const { events } = await this.#ask({ since: new Date(this.#lookedMs - OVERLAP_MS).toISOString(), limit: PAGE + 1 });
+    this.#lookedMs = startedMs;
+    this.#arrived = unique([...events, ...this.#arrived]).filter(one => !this.#known.has(one.id)).slice(0, PAGE + 1);
+    this.#offer();
   }
 
   /** Nothing moves under the pointer, or while the user is further down. */
@@ -69,7 +78,8 @@ export class EventList {
   }
 
   #show(events) {
-    this.#events = [...new Map(events.map(one => [one.id, one])).values()].slice(0, this.most);
+    this.#known = new Set([...new Set([...events.map(one => one.id), ...this.#known])].slice(0, 20 * PAGE));
+    this.#events = unique(events).slice(0, this.most);
     const [cards, hours, parts] = [new Map(), new Map(), []];
     for (const event of this.#events) {
       const hour = hourOf(event);
@@ -81,7 +91,7 @@ export class EventList {
     arrange(this.#grid, parts);
     const older = !this.most && this.#before && button(parts.length ? "Show older events" : "Search further back", () => this.#load());
     const advice = "Events show here as objects appear, enter a zone or cross a line.";
-    const none = this.most ? h("p", { class: "quiet" }, advice) : empty("events", "No events match", h("p", {}, advice), older);
+    const none = this.most ? h("p", { class: "quiet" }, advice) : empty("events", "No events match", h("p", {}, `${advice} The filters take whole names.`), older);
     put(this.#end, parts.length ? older : none);
   }
 }

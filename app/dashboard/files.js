@@ -37,9 +37,9 @@ export function filePage({ params, signal }) {
   const editor = new Editor({ key: file, name });
   editor.picture.append(scrubber(editor.screen, at => `files/picture${query({ path: file, at })}`, signal));
   const command = h("code", { class: "command" }, "tinywatch detect VIDEO --config RULES.yaml --counts counts.csv");
-  const use = card("Counting in recordings", h("p", { class: "quiet" }, "Draw the rules, save them as YAML, and run:"), command);
+  const use = card("Counting in recordings", h("p", { class: "quiet" }, "Draw the rules. Then choose “Detect here”, or save them as YAML and run:"), command);
   return [
-    h("div", { class: "head" }, h("h1", {}, baseName(file)), session.canWrite && button("Detect here…", () => addDialog(file))),
+    h("div", { class: "head" }, h("h1", {}, baseName(file)), session.canWrite && button("Detect here…", () => addDialog(file, editor))),
     h("div", { class: "columns" }, h("div", {}, editor.picture), session.canWrite && h("div", {}, editor.panel, use)),
   ];
 }

@@ -24,11 +24,13 @@ const settingsOf = ({ source, model, classes, fps, min_score, learn }) => ({
   learn: Boolean(learn),
 });
 
-export async function addDialog(file) {
+/** For a `file`, the stream gets the rules in its `editor`. */
+export async function addDialog(file, editor) {
   const models = [["", "Default (the general detector, unless configured)"], ...(await modelOptions())];
   const add = async values => {
     const { learn, ...settings } = settingsOf(values);
-    const { streams } = await send("POST", "streams", { name: values.name.trim(), ...settings, learn: learn || null, snapshot: file && Boolean(values.snapshot) });
+    const { streams } = await send("POST", "streams", { name: values.name.trim(), ...settings, ...editor?.rules, learn: learn || null, snapshot: file && Boolean(values.snapshot) });
+    editor?.forget();
     location.hash = streams.length > 1 ? path`#/cameras?search=${values.name.trim()}` : path`#/camera/${streams[0]}`;
   };
   const content = form(

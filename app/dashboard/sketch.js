@@ -57,7 +57,6 @@ export class Sketch {
   }
 
   render() {
-    const focused = [...this.element.querySelectorAll(".handle")].indexOf(document.activeElement);
     const { draft, selected } = this;
     this.element.classList.toggle("drawing", Boolean(draft));
     put(
@@ -67,7 +66,6 @@ export class Sketch {
       draft?.points.map(point => this.#dot(point, { class: "corner" })),
       this.hooks && selected?.points.map((_, place) => this.#handle(selected, place)),
     );
-    this.element.querySelectorAll(".handle")[focused]?.focus({ preventScroll: true });
   }
 
   #px([x, y]) {

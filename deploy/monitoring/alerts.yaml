@@ -14,10 +14,12 @@ groups:
         annotations: {summary: "Fewer detectors run than are wanted. `tinywatch status` says why"}
 
       - alert: TinywatchStreamDown
-        expr: sum without (state) (tinywatch_stream_state{state=~"connecting|offline|failed"})
+        expr: >
+          sum without (state) (tinywatch_stream_state{state=~"connecting|offline|failed"}
+            or tinywatch_stream_state{state="waiting",source="url"})
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.stream }} gives no pictures"}
+        annotations: {summary: "{{ $labels.stream }} gives no events"}
 
       - alert: TinywatchStreamDegraded
         expr: tinywatch_stream_state{state="degraded"}

@@ -4,7 +4,8 @@ import base64
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 import av
 
@@ -22,7 +23,7 @@ SHARE_OF_A_CORE = 0.1  # more viewers get fewer pictures each
 GAPS_S: dict[PreviewSize, float] = {"small": 0.15, "large": 0.06}
 FIRST_BOXES_S = 1.5
 NEXT_BOXES_S = 10.0  # without an answer for so long, pictures are shown bare
-QUANTIZER = 7
+QUANTIZERS: dict[PreviewSize, int] = {"small": 7, "large": 4}
 
 
 @dataclass(eq=False)
@@ -33,7 +34,11 @@ class _Screen:
     due_s: float = 0.0
     shown: Glimpse | None = None
     answered: Glimpse | None = None
-    darkroom: Darkroom = field(default_factory=lambda: Darkroom(QUANTIZER))
+
+    @cached_property
+    def darkroom(self) -> Darkroom:
+        """Its own, as FFmpeg's tables are for one size."""
+        return Darkroom(QUANTIZERS[self.size])
 
     def fresh(self, now_s: float) -> Glimpse | None:
         answered, decoded = self.stream.answered, self.stream.decoded

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from functools import lru_cache
 
-from tinywatch.model.errors import TinywatchError, last_line
+from tinywatch.model.errors import NotFoundError, TinywatchError, last_line
 from tinywatch.pipeline.preview.viewing import SIDES_PX, PreviewSize
 from tinywatch.pipeline.sources import Source
 
@@ -18,7 +18,7 @@ def file_picture(source: Source, share: float, size: PreviewSize) -> bytes:
     try:
         about = os.stat(source.location)  # noqa: PTH116
     except OSError as error:
-        raise TinywatchError(
+        raise NotFoundError(
             f"cannot read {source.shown} on this machine: {error.strerror}"
         ) from None
     return _picture(source, (about.st_mtime_ns, about.st_size), share, SIDES_PX[size])

@@ -5,7 +5,13 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tinywatch.model.errors import ConflictError, TinywatchError, UsageError, show_path
+from tinywatch.model.errors import (
+    ConflictError,
+    NotFoundError,
+    TinywatchError,
+    UsageError,
+    show_path,
+)
 from tinywatch.model.names import nearest
 from tinywatch.model.reference import HUB, is_published
 from tinywatch.pipeline.fence import Fence
@@ -112,7 +118,7 @@ class Submission:
                 changed = rules[rule].model_copy(update={"armed": armed})
                 self.update(name, {kind: rules | {rule: changed}})
                 return
-        raise UsageError(
+        raise NotFoundError(
             f"{name} has no rule {show_path(rule)!r}; it has {nearest(rule, options.named)}"
         )
 
