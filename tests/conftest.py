@@ -3,7 +3,7 @@
 import fcntl
 import os
 import re
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,17 +23,33 @@ IN_IDLE_TIME = re.compile(
 )
 NO_DEADLINES = re.compile(
     r"/test_(batching|engines|evaluation|journal|policies|sources|store|submit)\.py"
-    r"|/test_(api|counting|evidence|fence|live_events)\.py|/test_learn\.py::(?!test_detect_learns)"
+    r"|/test_(api|counting|evidence|fence|live_events|subscribe)\.py"
+    r"|/test_learn\.py::(?!test_detect_learns)"
 )
 ALONE = re.compile(r"test_cluster\.py|test_a_restart_of_redis")
 
 
+HERE = Path(__file__)
+AHEAD, HAS_BEGUN = ExitStack(), pytest.StashKey()
+
+
 @contextmanager
-def turn():
+def turn(path=HERE):
     """Whatever keeps deadlines or trains by the clock takes turns."""
-    with Path(__file__).open() as lock:
+    with path.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def keep_order(item):
+    """The tests that run alone wait until the other lane has only its idle ones left."""
+    gate = HERE.with_name("__init__.py")
+    if item.nodeid.endswith("@other") and not item.config.stash.get(HAS_BEGUN, False):
+        item.config.stash[HAS_BEGUN] = True
+        AHEAD.enter_context(turn(gate))
+    elif item.nodeid.endswith("@demo") and ALONE.search(item.nodeid):
+        with turn(gate):
+            pass
 
 
 def is_patient(item):
@@ -57,13 +73,17 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
+def pytest_runtest_protocol(item, nextitem):
+    keep_order(item)
     if item.nodeid.endswith("@demo"):
         os.nice(max(0, 10 - os.nice(0)))
     if item.nodeid.endswith("@other") and is_idle(item):
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     with nullcontext() if is_patient(item) or is_idle(item) else turn():
-        return (yield)
+        result = yield
+    if not nextitem or is_last(nextitem):
+        AHEAD.close()
+    return result
 
 
 @pytest.hookimpl(wrapper=True)

@@ -150,7 +150,7 @@ def test_an_operator_does_the_whole_job(page, service, client, camera):
     press(page, "Play clip")
     wait_until(lambda: page.locator("video").evaluate("video => video.currentTime"), 20)
     page.keyboard.press("Escape")
-    page.mouse.move(0, 0)
+    page.locator("h1").click()  # nothing moves under the pointer or the focus
     expect(page.locator(".event").nth(len(crossings.events))).to_be_visible()  # by itself
 
     page.get_by_role("link", name="Cluster").click()

@@ -72,7 +72,9 @@ def keep_within(store: Store, budget_bytes: int, cameras: Collection[str]) -> Me
         for key, count in plan.keep.items():
             pipe.xtrim(key, maxlen=count, approximate=False)
         pipe.execute()
-    changes = share_out(SHARE_FOR_CHANGES * limit, 0, {keys.EVENTS: sizes[keys.EVENTS]})
+    # Beside others' data, they could take all of the room, and files would wait for ever.
+    for_changes = min(SHARE_FOR_CHANGES * limit, room / 2)
+    changes = share_out(for_changes, 0, {keys.EVENTS: sizes[keys.EVENTS]})
     if keep := changes.keep.get(keys.EVENTS):
         _trim_changes(store, min(MOST_TRIMMED, sizes[keys.EVENTS].length - keep))
     return Memory(used, limit, plan.hold_files)
