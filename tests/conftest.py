@@ -41,19 +41,23 @@ def turn(path=HERE):
         yield
 
 
-def keep_order(item):
+def keep_order(item, lane):
     """The tests that run alone wait until the other lane has only its idle ones left."""
     gate = HERE.with_name("__init__.py")
-    if item.nodeid.endswith("@other") and not item.config.stash.get(HAS_BEGUN, False):
+    if lane == "other" and not item.config.stash.get(HAS_BEGUN, False):
         item.config.stash[HAS_BEGUN] = True
         AHEAD.enter_context(turn(gate))
-    elif item.nodeid.endswith("@demo") and ALONE.search(item.nodeid):
+    elif lane == "demo" and ALONE.search(item.nodeid):
         with turn(gate):
             pass
 
 
 def is_patient(item):
     return "street" in item.fixturenames or bool(NO_DEADLINES.search(item.nodeid))
+
+
+def lane_of(item):
+    return "demo" if is_patient(item) or ALONE.search(item.nodeid) else "other"
 
 
 def is_last(item):
@@ -68,16 +72,16 @@ def is_idle(item):
 def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: (is_last(item), not FIRST.search(item.nodeid)))
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
-        lane = "demo" if is_patient(item) or ALONE.search(item.nodeid) else "other"
-        item.add_marker(pytest.mark.xdist_group(lane))
+        item.add_marker(pytest.mark.xdist_group(lane_of(item)))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item, nextitem):
-    keep_order(item)
-    if item.nodeid.endswith("@demo"):
+    lane = lane_of(item) if hasattr(item.config, "workerinput") else None
+    keep_order(item, lane)
+    if lane == "demo":
         os.nice(max(0, 10 - os.nice(0)))
-    if item.nodeid.endswith("@other") and is_idle(item):
+    if lane == "other" and is_idle(item):
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     with nullcontext() if is_patient(item) or is_idle(item) else turn():
         result = yield

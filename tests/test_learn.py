@@ -28,6 +28,7 @@ from tinywatch.pipeline.plan import list_tasks, name_tasks
 from tinywatch.workers import learn
 
 
+@pytest.mark.long
 def test_detect_learns_from_all_its_files_and_then_runs(toy_file, tmp_path):
     for seed, name in enumerate(["east", "west"]):
         write_video(tmp_path / f"{name}.mp4", crossing(600, seed=seed, fps=25))
