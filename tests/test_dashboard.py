@@ -158,7 +158,7 @@ def test_an_operator_does_the_whole_job(page, service, client, camera):
     page.get_by_label("Detectors", exact=True).fill("2")
     press(page, "Apply")
     expect(page.locator(".figure").first).to_contain_text("2 of 2")
-    expect(page.locator("table").last).to_contain_text(MARKUP)
+    expect(page.locator("table", has_text="Network")).to_contain_text(MARKUP)
     assert page.locator("main img").count() == 0
 
     page.set_viewport_size({"width": 360, "height": 740})
