@@ -287,6 +287,7 @@ def test_prometheus_answers_every_panel_and_knows_every_alerts_metric(
     (tmp_path / "prometheus.yaml").write_text(config.replace("15s", "500ms"))
     address = f"127.0.0.1:{free_port()}"
     command = [prometheus(), f"--web.listen-address={address}", "--config.file=prometheus.yaml"]
+    command += [f"--storage.tsdb.path={tmp_path / 'data'}"]  # Debian's default outlasts the test
 
     def answer(query):
         query = query.replace("$stream", ".*").replace("$__rate_interval", "1m")
