@@ -76,7 +76,7 @@ def read_page(store: Store, search: Search, before: str | None, limit: int) -> E
         raise UsageError("`before` is the `next` of an earlier page")
     key, oldest = search.key, _bound(search.since, "-")
     read = read_change if key == keys.EVENTS else DetectionsEvent.model_validate_json
-    # Most entries can be passed over by their text, in a tenth of the time that parsing takes.
+    # Most entries can be passed over by their text, without parsing them.
     parts = {"type": search.types, "stream": search.streams, "rule": [*filter(None, [search.rule])]}
     sieves = [_sieve(field, values) for field, values in parts.items() if values]
     events: list[Event] = []

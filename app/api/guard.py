@@ -51,9 +51,8 @@ class Guard:
         async def receive_within_limit() -> Message:
             nonlocal received_bytes
             message = await receive()
-            if (
-                received_bytes := received_bytes + len(message.get("body", b""))
-            ) > MAX_FILE_MB << 20:
+            received_bytes += len(message.get("body", b""))
+            if received_bytes > MAX_FILE_MB << 20:
                 raise HTTPException(413, TOO_LARGE)
             return message
 

@@ -69,12 +69,10 @@ class _Batch:
 
     def text(self, wish: Wish) -> bytes:
         if wish not in self.texts:
-            self.texts = {wish: messages(filter(wish.admits, self.items))} | self._last_texts()
+            if sum(map(len, self.texts.values())) >= 2 * self.size_bytes:
+                self.texts.clear()  # many different wishes must not multiply its memory
+            self.texts[wish] = messages(filter(wish.admits, self.items))
         return self.texts[wish]
-
-    def _last_texts(self) -> dict[Wish, bytes]:
-        """Many different wishes must not multiply its memory."""
-        return self.texts if sum(map(len, self.texts.values())) < 2 * self.size_bytes else {}
 
 
 class Hub:

@@ -32,9 +32,7 @@ class Wishes:
             for name, one in wanted.items()
         }
         self._made_from, self._made_with = wanted, context
-        self.goals = {
-            name: Goal(one.job, not one.spec.source.startswith("/")) for name, one in wanted.items()
-        }
+        self.goals = {name: Goal(one.job, not one.spec.is_file) for name, one in wanted.items()}
 
     def _order(self, name: str, wanted: Wanted) -> str:
         resolved = self._catalog.resolve(wanted.spec, name)
@@ -47,7 +45,7 @@ class Wishes:
                 replace(StreamModel.of(taught_by), slow=True), taught_by.min_scores, classes
             )
         source, rules = wanted.spec.source, options.rules
-        if source.startswith("/") and rules.snapshot is None:  # they would push out the cameras'
+        if wanted.spec.is_file and rules.snapshot is None:  # they would push out the cameras'
             rules = rules.model_copy(update={"snapshot": False})
         order = Order(
             job=wanted.job,

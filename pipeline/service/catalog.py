@@ -231,7 +231,7 @@ class Catalog:
                 self._check_no_file_is_cut(name, old.spec.source, spec.source)
             self.write(*close_pairs(name, "its stream has another source"))
             self.write("HSET", state, "job", job, "owner", "", "frame", 0)
-            self.write("HDEL", state, "ended", *["live"] * spec.source.startswith("/"))
+            self.write("HDEL", state, "ended", *["live"] * spec.is_file)
         kept = [key for key in SOURCES if old and getattr(old.spec, key) == getattr(spec, key)]
         fenced = (
             key for key in SOURCES if (key in old.confined if old and key in kept else confined)
@@ -323,7 +323,7 @@ class Catalog:
 
     def _learns(self, spec: Options) -> bool:
         wanted = self.defaults.learn if spec.learn is None else spec.learn
-        return bool(wanted) and not (isinstance(spec, Spec) and spec.source.startswith("/"))
+        return bool(wanted) and not (isinstance(spec, Spec) and spec.is_file)
 
     def _general(self) -> Revision:
         for name in name_variants(mend_name(short_name(GENERAL))):

@@ -69,6 +69,11 @@ class Spec(Options, frozen=True):
     main_source: Text | None = Field(default=None, repr=False)
     """A camera's larger stream, for evidence alone."""
 
+    @property
+    def is_file(self) -> bool:
+        """Once it is located, a source is a URL or an absolute path."""
+        return self.source.startswith("/")
+
 
 def parse(kind: type[Record], values: Mapping[Any, Any], place: Place = ()) -> Record:
     """Raises SettingError. Unlike pydantic's, its message never repeats a value."""

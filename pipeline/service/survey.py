@@ -36,7 +36,7 @@ class Survey:
             catalog.refresh()
         self._catalog = catalog
         wanted = catalog.streams if names is None else {one: catalog.named(one) for one in names}
-        self.files = {name for name, one in wanted.items() if one.spec.source.startswith("/")}
+        self.files = {name for name, one in wanted.items() if one.spec.is_file}
         self.progress = read_progress(catalog.store, sorted(wanted))
         workers = list({one.worker for one in self.progress.values()})
         stored, posted, *texts = catalog.store.redis.mget(
