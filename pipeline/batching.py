@@ -15,6 +15,7 @@ FILE_DEADLINE_S = 0.25
 MAX_WAITING_BYTES = 24 << 20
 MAX_HELD_BYTES = 96 << 20
 LIVE_WAITING_S = 0.2
+LIVE_BURST_S = 2.0  # of video that may come at once, after a pause of the network
 LIVE_BUFFER = 600  # events of a camera that wait for Redis
 LIVE_FRAMES_KEPT = 16  # of those, the ones that still have their frame for a snapshot
 
@@ -41,7 +42,8 @@ def has_room(stream: Stream, shot: Shot, chunk_frames: int) -> bool:
     """Whether one more frame may wait for a detector."""
     fps = stream.fps
     if stream.live and fps:
-        most = math.ceil(fps * LIVE_WAITING_S) + 1
+        stale = stream.waiting and shot.taken_s - stream.waiting[0].queued_s > LIVE_WAITING_S
+        most = math.ceil(fps * (LIVE_WAITING_S if stale else LIVE_BURST_S)) + 1
     else:
         most = 0 if stream.settings.held or is_clogged(stream, shot) else chunk_frames
     return len(stream.waiting) < most and len(stream.waiting) * shot.held_bytes < MAX_WAITING_BYTES

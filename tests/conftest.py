@@ -1,6 +1,7 @@
 """Fixtures import what they need themselves: the GPU tests run without PyAV, Ray or Redis."""
 
 import fcntl
+import gc
 import os
 import re
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.cluster", "tests.service")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -83,6 +86,7 @@ def pytest_runtest_protocol(item, nextitem):
         os.nice(max(0, 10 - os.nice(0)))
     if lane == "other" and is_idle(item):
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    gc.freeze()  # a full collection would stop the cameras, which are threads of this process
     with nullcontext() if is_patient(item) or is_idle(item) else turn():
         result = yield
     if not nextitem or is_last(nextitem):

@@ -1,6 +1,8 @@
 import math
 import threading
+import time
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from hypothesis import given
@@ -61,11 +63,24 @@ def test_large_pictures_and_slow_models_get_small_chunks():
     assert fast.frames(cameras=True) < fast.frames(cameras=False)
 
 
+def late(frame):
+    """One that comes long after those that wait."""
+    return replace(shot(frame), taken_s=time.monotonic() + 1)
+
+
+def test_a_burst_after_a_pause_of_the_network_is_kept_up_to_a_bound():
+    queues, camera = Queues(), stream(True)
+    queues.add(camera)
+    for one in [shot(frame) for frame in range(14)]:
+        queues.put(camera, one)
+    assert [one.frame for one in camera.waiting] == [*range(3, 14)]
+
+
 def test_a_live_stream_drops_its_oldest_frames_and_counts_them():
     queues, camera = Queues(), stream(True)
     queues.add(camera)
     for frame in range(10):
-        queues.put(camera, shot(frame))
+        queues.put(camera, late(frame))
     assert [taken.frame for _, taken in queues.take_chunk()] == [8, 9]
     assert camera.counts.dropped["overload"] == 8
 
@@ -77,7 +92,7 @@ def test_under_overload_every_camera_gets_its_turn():
         queues.add(camera)
     for frame in range(120):
         for camera in cameras:
-            queues.put(camera, shot(frame))
+            queues.put(camera, late(frame))
         served.update(camera for camera, _ in queues.take_chunk())
     assert max(served.values()) - min(served[camera] for camera in cameras) <= 2
 
@@ -120,9 +135,8 @@ def test_slow_and_fast_models_never_share_a_chunk_even_in_one_stream():
     queues, changing, fast = Queues(), stream(True), stream(True)
     for camera in changing, fast:
         queues.add(camera)
-    late = shot(0)
-    late.settings = SLOW
-    for camera, one in (changing, late), (changing, shot(1)), (fast, shot(2)):
+    slow = replace(shot(0), settings=SLOW)
+    for camera, one in (changing, slow), (changing, shot(1)), (fast, shot(2)):
         queues.put(camera, one)
     chunks = queues.take_chunk(), queues.take_chunk(slow=True), queues.take_chunk()
     assert [[one.frame for _, one in chunk] for chunk in chunks] == [[2], [0], [1]]

@@ -97,13 +97,15 @@ def test_cameras_spread_and_status_tells_where(three):
     )
 
 
-def test_scaling_from_one_to_three_and_back_drops_no_frame(three, undisturbed):
+def test_scaling_from_one_to_three_and_back_drops_no_frame(three, undisturbed, request):
     def scale(count):
         assert three.run("scale", count).returncode == 0
         wait_until(lambda: sum(len(one.processes(DETECTOR)) for one in three.machines) == count)
         wait_until(lambda: three.client.status().detectors_ready == count)
         three.got.next_detections(three.cameras[0], 5)
 
+    request.addfinalizer(lambda: three.run("scale", "auto"))  # or all later tests would fail too
+    three.got.next_detections(three.cameras[0], 12)  # the counts are reported once a second
     started_s = time.time()
     dropped = [three.client.stream(name).dropped for name in three.cameras]
     with no_frame_missed(three):

@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
@@ -96,14 +97,23 @@ def test_detect_stays_on_loopback(street, model, isolated, tmp_path):
     assert len(on_loopback(command, isolated, tmp_path / "own").splitlines()) == 30
 
 
+@pytest.fixture
+def own_temp(monkeypatch):
+    """Any other test's start would clear a killed run's folder in the common one."""
+    with tempfile.TemporaryDirectory(prefix="t", dir="/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield Path(folder)
+
+
 @pytest.mark.parametrize(
     "ending", ["finish", "pipe", signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 )
-def test_detect_leaves_no_process_and_no_files(ending, long, model):
+def test_detect_leaves_no_process_and_no_files(ending, long, model, own_temp):
     with started("detect", long, "--model", model) as process:
         process.stdout.readline()
         children, scratch = family(process), scratch_of(process)
-        assert scratch.stat().st_mode & 0o077 == 0
+        assert (scratch.parent, scratch.stat().st_mode & 0o077) == (own_temp, 0)
         if ending == "pipe":
             process.stdout.close()
         elif ending != "finish":

@@ -63,6 +63,10 @@ def got(client):
         yield got
 
 
+def rates(info):
+    return round(info.fps_in), round(info.fps_out)
+
+
 def test_each_fault_hits_one_of_eight_cameras_and_no_other(client, got, rtsp, camera, scene):
     with ExitStack() as stack:
         way = stack.enter_context(proxy.faulty_proxy(rtsp.port))
@@ -92,12 +96,9 @@ def test_each_fault_hits_one_of_eight_cameras_and_no_other(client, got, rtsp, ca
         assert client.stream("one").last_error
         for name in others:
             info = client.stream(name)
-            assert (info.state, info.dropped, round(info.fps_in), round(info.fps_out)) == (
-                "online",
-                0,
-                25,
-                5,
-            )
+            assert (info.state, info.dropped) == ("online", 0)
+            # Packets are read several at a time, so a single reading can be off by one.
+            wait_until(lambda name=name: rates(client.stream(name)) == (25, 5), 10)
             assert [one.type for one in got.states(name)] == ["stream.online"]
             assert_none_missed(got.detections[name])
         assert [one.seq for one in got.detections["one"]] == [*range(len(got.detections["one"]))]
