@@ -21,6 +21,7 @@ from tinywatch.app.options import (
     Device,
     Fps,
     Frames,
+    Lazy,
     Ray,
     Redis,
     Region,
@@ -64,6 +65,7 @@ def detect(
         bool, Option("--across-classes", help="Apply --iou between classes too.")
     ] = False,
     fps: Fps = None,
+    lazy: Lazy = None,
     frames: Frames = None,
     region: Region = None,
     tiles: Tiles = None,
@@ -130,6 +132,7 @@ def detect(
         iou=iou,
         across_classes=across_classes,
         fps=fps,
+        lazy=lazy,
         frames=parse_frames(frames),
         region=region,
         tiles=tiles,

@@ -44,6 +44,7 @@ Tiles = Annotated[
     str | None, Option(metavar="CxR", help="Look at overlapping tiles, for small objects.")
 ]
 Track = Annotated[bool | None, Option(help="Follow objects from frame to frame. Default: on.")]
+Lazy = Annotated[bool | None, Option(help="Carry boxes over while the scene is still.")]
 Start = Annotated[
     str | None,
     Option(metavar="TIME|PATTERN", help="When a file began, or its name's form: %Y%m%d_%H%M%S."),

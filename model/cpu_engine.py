@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnxruntime
 
 from tinywatch.model.arrays import Picture
@@ -12,6 +11,7 @@ from tinywatch.model.errors import TinywatchError
 from tinywatch.model.saved import Model
 
 FATAL_ONLY = 4
+OUTPUTS = ["logits", "offsets"]
 
 
 def open_session(graph: bytes, providers: Sequence[str] = ()) -> onnxruntime.InferenceSession:
@@ -37,6 +37,5 @@ class CpuEngine(AnchorEngine):
 
     def sift(self, pictures: Sequence[Picture], query: Query) -> list[Sifted]:
         # One picture at a time stays in the cache, and a batch is no faster on a CPU.
-        outputs = [self._session.run(None, {"pictures": picture[None]}) for picture in pictures]
-        logits, offsets = (np.concatenate(column) for column in zip(*outputs, strict=True))
-        return [sift(logits, offsets, self._anchors, query, self._min_scores)]
+        outputs = (self._session.run(OUTPUTS, {"pictures": one[None]}) for one in pictures)
+        return [sift(one[0], one[1], self._anchors, query, self._min_scores) for one in outputs]

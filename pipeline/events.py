@@ -67,6 +67,8 @@ class DetectionsEvent(BaseModel, frozen=True):
     cut: int = 0
     audit: bool = False
     """Whether it is a teacher's later answer for a frame."""
+    carried: bool = False
+    """Whether its boxes are an earlier frame's, as a lazy stream has seen no change since."""
     version: int = FORMAT_VERSION
 
     def columns(self, classes: Sequence[str] = ()) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from tinywatch.pipeline.decoder import Decoder
 from tinywatch.pipeline.frames import Frame, Orientation
 from tinywatch.pipeline.health import DAMAGE, OVERLOAD
 from tinywatch.pipeline.pace import Backlog, Turns
-from tinywatch.pipeline.stream import Stream
+from tinywatch.pipeline.stillness import Rest
+from tinywatch.pipeline.stream import Settings, Stream
 from tinywatch.pipeline.timing import MIN_STEP_S, FrameClock, Sampler
 from tinywatch.pipeline.video import Video
 
@@ -47,9 +48,12 @@ class Feed:
     """Packets are held until a frame is due, and then decoded in one go, while caches are warm."""
 
     def __init__(
-        self, video: Video, stream: Stream, turns: Turns, take: Callable[[Frame, float], None]
+        self, video: Video, stream: Stream, turns: Turns, take: Callable[[Frame, float], bool]
     ) -> None:
-        """`take` gets each frame that is due, and how many seconds ago it reached us."""
+        """`take` gets each frame that is due, and how many seconds ago it reached us.
+
+        It returns whether the picture is unchanged. If that lasts, it gets the same one again.
+        """
         self._video = video
         self._decoder = Decoder(video)
         self._unproven = self._decoder.probation if stream.cause == BROKEN else 0
@@ -63,6 +67,9 @@ class Feed:
         self._backlog = Backlog()
         self._orientation: Orientation | None = None
         self._held: list[_Arrival] = []
+        self._rest = Rest()
+        self._still: tuple[av.VideoFrame, Settings] | None = None
+        """The latest picture, if it was unchanged under these settings."""
         self._index = 0
         self._passed_s = self._nap_until_s = 0.0
         self._last = _Decoded(None, 0.0, time.monotonic())
@@ -88,13 +95,36 @@ class Feed:
             if arrival.packet.is_keyframe and not self._decoder.context.has_b_frames:
                 self._forget_held()  # none was due, and nothing after a keyframe needs them
             self._held.append(arrival)
-            if self._is_time_to_decode(arrival):
+            pts_s = self._pts_s(arrival)
+            if self._rests(arrival, pts_s):
+                if self._sampler.is_due(pts_s):
+                    self._repeat(arrival, pts_s)
+                    self._nap(arrival, pts_s)
+            elif self._is_time_to_decode(arrival, pts_s):
                 with self._turns.turn(self._stream.health.served):
                     self._decode_held()
-                if arrival.awaited and self._backlog.is_timed and not self._backlog.seconds:
-                    # Nothing is due for a while, so there is no need to wake for each packet.
-                    idle_s = min(self._sampler.next_due_s - self._last.pts_s, MAX_NAP_S)
-                    self._nap_until_s = arrival.at_s + idle_s - WAKE_EARLY_S
+                self._nap(arrival, self._last.pts_s)
+
+    def _nap(self, arrival: _Arrival, pts_s: float) -> None:
+        """Nothing is due for a while, so there is no need to wake for each packet."""
+        if arrival.awaited and self._backlog.is_timed and not self._backlog.seconds:
+            idle_s = min(self._sampler.next_due_s - pts_s, MAX_NAP_S)
+            self._nap_until_s = arrival.at_s + idle_s - WAKE_EARLY_S
+
+    def _rests(self, arrival: _Arrival, pts_s: float) -> bool:
+        if not self._stream.settings.lazy or self._decoder.context.has_b_frames:
+            return False
+        self._rest.hear(arrival.packet.size, arrival.packet.is_keyframe)
+        same = self._still is not None and self._still[1] is self._stream.settings
+        return same and self._rest.goes_on(pts_s, len(self._held))
+
+    def _repeat(self, arrival: _Arrival, pts_s: float) -> None:
+        assert self._still and self._orientation is not None
+        index = self._index + len(self._held) - 1
+        self._take(Frame(self._still[0], self._orientation, index, pts_s), self._age_s(arrival))
+
+    def _age_s(self, arrival: _Arrival) -> float:
+        return time.monotonic() - arrival.at_s + self._backlog.seconds
 
     def _arrivals(self) -> Iterator[_Arrival]:
         track, counts = self._video.track, self._stream.counts
@@ -139,9 +169,9 @@ class Feed:
             return last.pts_s + waited_s
         return last.pts_s + max(stamp_s - last.stamp_s, waited_s - JITTER_S)
 
-    def _is_time_to_decode(self, arrival: _Arrival) -> bool:
+    def _is_time_to_decode(self, arrival: _Arrival, pts_s: float) -> bool:
         return (
-            self._sampler.would_be_due(self._pts_s(arrival))
+            self._sampler.would_be_due(pts_s)
             or len(self._held) >= MAX_HELD_PACKETS
             or arrival.at_s - self._last.at_s >= MAX_HELD_S
         )
@@ -170,12 +200,17 @@ class Feed:
             check_size(raw.width, raw.height)
             if self._orientation is None:
                 self._orientation = Orientation.of(raw)
-            age_s = time.monotonic() - at_s + self._backlog.seconds
-            self._take(Frame(raw, self._orientation, self._index, pts_s), age_s)
+            frame, settings = (
+                Frame(raw, self._orientation, self._index, pts_s),
+                self._stream.settings,
+            )
+            unchanged = self._take(frame, self._age_s(arrival))
+            self._still = (raw, settings) if unchanged else None
+            self._rest.look(pts_s, unchanged=unchanged)
         self._index += 1
 
     def _skip(self, cause: str) -> None:
-        self._skipping_for = cause
+        self._skipping_for, self._still = cause, None
         if cause == DAMAGE:
             self._damaged, self._unproven = True, self._decoder.probation
         self._forget_held()

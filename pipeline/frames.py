@@ -1,8 +1,9 @@
 """A decoded frame, and its picture as a player shows it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import av
 import numpy as np
@@ -15,6 +16,10 @@ from tinywatch.model.framing import WHOLE, Region, crop_px
 from tinywatch.model.layout import Size
 
 KEPT_GRAPHS = 2  # for a region and for the whole picture
+
+Pixels: TypeAlias = Mapping[str, Any]
+RGB: Pixels = {"format": "rgb24"}
+JPEG: Pixels = {"format": "yuvj420p", "dst_colorspace": "ITU601", "dst_color_range": "JPEG"}
 
 
 class Orientation(NamedTuple):
@@ -48,6 +53,14 @@ class Frame:
         return Size(height, width) if self.orientation.transpose else Size(width, height)
 
 
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """A frame that is not decoded yet."""
+
+    index: int
+    pts_s: float
+
+
 class Scaler:
     """One for each stream: it keeps FFmpeg's tables from frame to frame."""
 
@@ -58,6 +71,11 @@ class Scaler:
 
     def picture(self, frame: Frame, size: Size, region: Region = WHOLE) -> Picture:
         """Upright RGB of the region, at `size`."""
+        return np.ascontiguousarray(self.convert(frame, size, region).to_ndarray(), np.uint8)
+
+    def convert(
+        self, frame: Frame, size: Size, region: Region = WHOLE, pixels: Pixels = RGB
+    ) -> av.VideoFrame:
         try:
             # Turning comes first: scaling colour is not symmetric, and would move the boxes.
             as_stored = region == WHOLE and not any(frame.orientation)
@@ -66,10 +84,9 @@ class Scaler:
             scaled = self._resizer.reformat(
                 upright, *size, "yuv420p", interpolation=Interpolation.AREA, threads=1
             )
-            picture = self._converter.reformat(scaled, format="rgb24", threads=1).to_ndarray()
+            return self._converter.reformat(scaled, threads=1, **pixels)
         except av.FFmpegError:
             raise TinywatchError("FFmpeg cannot convert the video's colour space") from None
-        return np.ascontiguousarray(picture, np.uint8)
 
     def _show(self, frame: Frame, region: Region) -> av.VideoFrame:
         """Turns and crops. Cropping copies no pixels."""

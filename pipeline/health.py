@@ -38,6 +38,7 @@ class Counts:
     skipped: int = 0
     """Received, and not decoded for want of time."""
     published: int = 0
+    carried: int = 0
     reading_s: float = 0.0
     """CPU time of its reader."""
     detecting_s: float = 0.0

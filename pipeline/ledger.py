@@ -93,6 +93,8 @@ class Ledger:
                 self._annotator.close()
 
     def _enter(self, stream: Stream, shot: Shot, watcher: Watcher, events: list[Event]) -> None:
+        if shot.like:
+            shot.found = shot.like.found
         found, settings, rows = shot.found, shot.settings, rows_of(shot)
         assert found is not None
         times = round(shot.pts_s, 6), shot.time, shot.recorded_at
@@ -118,8 +120,9 @@ class Ledger:
                 {"label": label, "score": score, "box": box, "track": track}
             )
         about = {"stream": stream.claim.stream, "model": settings.model.name, "audit": shot.audit}
+        about |= {"detections": boxes[0], "faint": boxes[1], "cut": found.cut}
         event = DetectionsEvent.model_validate(
-            look._asdict() | about | {"detections": boxes[0], "faint": boxes[1], "cut": found.cut}
+            look._asdict() | about | {"carried": bool(shot.like)}
         )
         events += event, *outcome.events
         self._position = Position.after(event)

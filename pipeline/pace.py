@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from heapq import heappop, heappush
 from itertools import count
 
@@ -12,6 +12,7 @@ from tinywatch.pipeline.timing import MIN_STEP_S
 HEAD_START_S = 0.5
 MAX_STEP_S = 1.0
 SHORTEST_UNKNOWN_STEP_S = 1 / 60
+AT_ONCE = nullcontext()
 
 
 class Backlog:
@@ -56,12 +57,13 @@ class Turns:
 
     def __init__(self, cores: int) -> None:
         self._lock = threading.Lock()
-        self._free = cores
+        self._cores = self._free = cores
         self._line: list[tuple[float, int, threading.Lock]] = []
         self._numbers = count()
         self.cameras = False
         """Whether the worker has a camera that is connected."""
         self._files = threading.Lock()
+        self._playing: set[object] = set()
 
     @contextmanager
     def turn(self, served: float) -> Iterator[None]:
@@ -88,10 +90,19 @@ class Turns:
                     self._free += 1
 
     @contextmanager
-    def file_turn(self) -> Iterator[None]:
+    def playing(self) -> Iterator[int]:
+        """For as long as a file is read. Yields the cores that it can count on."""
+        self._playing.add(file := object())
+        try:
+            yield 1 if self.cameras else self._cores // len(self._playing)
+        finally:
+            self._playing.remove(file)
+
+    def file_turn(self) -> AbstractContextManager[None]:
         """Beside cameras, all files together count as one reader."""
-        if not self.cameras:
-            yield
-            return
+        return self._shared_turn() if self.cameras else AT_ONCE
+
+    @contextmanager
+    def _shared_turn(self) -> Iterator[None]:
         with self._files, self.turn(1.0):
             yield

@@ -11,6 +11,7 @@ from tinywatch.pipeline.stream import Shot, Stream
 
 RETRY_S = 0.25
 SWEEP_EVERY_S = 1.0
+GATHERING_S = 0.02  # carried frames come in no chunk, and a commit for each would cost too much
 
 
 class Publisher:
@@ -25,7 +26,9 @@ class Publisher:
 
     def run(self) -> None:
         while True:
-            self._publish(self._queues.take_ready(SWEEP_EVERY_S))
+            self._publish(batch := self._queues.take_ready(SWEEP_EVERY_S))
+            if any(isinstance(one, Shot) and one.like for _, items, _ in batch for one in items):
+                time.sleep(GATHERING_S)
             if time.monotonic() >= self._sweep_at_s:
                 self._sweep_at_s = time.monotonic() + SWEEP_EVERY_S
                 self._publish(self._abandoned())

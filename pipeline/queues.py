@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinywatch.pipeline import batching
-from tinywatch.pipeline.detector import Answer
+from tinywatch.pipeline.detector import NOTHING, Answer
 from tinywatch.pipeline.events import StreamEvent
 from tinywatch.pipeline.health import OVERLOAD, REDIS
 from tinywatch.pipeline.stages import Stages
@@ -79,7 +79,7 @@ class Queues:
                     if not self._drop_oldest_settled(stream, Shot):
                         return
                 elif batching.has_room(stream, shot, self._lane(shot).chunk_frames):
-                    self._enqueue(stream, shot)
+                    (self._carry if shot.like else self._enqueue)(stream, shot)
                     return
                 elif stream.live:
                     self._drop_oldest_waiting(stream)
@@ -158,7 +158,7 @@ class Queues:
     def take_ready(self, timeout_s: float | None = None) -> list[Ready]:
         """Waits until some stream has something to publish. Empty after the timeout."""
         with self._lock:
-            while not (ready := {s: items for s in self._room if (items := self._ready(s))}):
+            while not (ready := self._all_ready()):
                 if not self._publishable.wait(timeout_s):
                     return []
             for stream, items in ready.items():
@@ -183,6 +183,13 @@ class Queues:
         if full or batching.deadline_s(stream) < lane.departure_s:
             lane.departure_s = min(lane.departure_s, batching.deadline_s(stream))
             lane.chunk_due.notify()
+
+    def _carry(self, stream: Stream, shot: Shot) -> None:
+        shot.found, shot.picture = NOTHING, NO_PICTURE  # until the ledger gives it its boxes
+        shot.original = shot.original if batching.keeps_frame(stream, shot) else None
+        stream.unpublished.append(shot)
+        stream.counts.carried += 1
+        self._publishable.notify()
 
     def _left(self, shot: Shot, stream: Stream) -> None:
         lane = self._lane(shot)
@@ -220,6 +227,9 @@ class Queues:
             stream.unpublished.pop()
         while stream.waiting:
             self._lane(stream.waiting.pop()).waiting -= 1
+
+    def _all_ready(self) -> dict[Stream, list[Shot | StreamEvent]]:
+        return {one: items for one in self._room if one.unpublished and (items := self._ready(one))}
 
     @staticmethod
     def _ready(stream: Stream) -> list[Shot | StreamEvent]:

@@ -8,14 +8,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.layout import Size
 from tinywatch.pipeline.container import NotVideoError, RefusedError, VideoError
 from tinywatch.pipeline.dialler import Dialler
 from tinywatch.pipeline.events import FAILED, FINISHED, MODEL_CHANGED, OFFLINE, ONLINE, StreamEvent
 from tinywatch.pipeline.evidence.taping import Taping
 from tinywatch.pipeline.feed import Feed
-from tinywatch.pipeline.frames import Frame, Scaler
+from tinywatch.pipeline.frames import Frame, Moment
 from tinywatch.pipeline.health import is_blank
+from tinywatch.pipeline.lens import Lens
 from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.reconnect import Attempts
 from tinywatch.pipeline.sources import Source
@@ -26,7 +26,6 @@ from tinywatch.pipeline.video import Video
 
 BLANK_CHECK_EVERY_S = 1.0
 NAMED_FAILURES = 3
-GLANCE = Size(160, 120)  # enough to tell which frames to show the teacher
 
 
 class Outlet(Protocol):
@@ -54,7 +53,7 @@ class Reader:
         self._stream = stream
         self._queues = queues
         self._turns = turns
-        self._scaler = Scaler()
+        self._lens = Lens()
         self._attempts = Attempts()
         self._model = stream.settings.model.name
         self._has_worked = self._online = False
@@ -115,28 +114,37 @@ class Reader:
 
     def _play(self, source: Source, video: Video) -> bool:
         """Returns whether it was played to its end."""
-        stream, timeline, sampler = self._stream, self._timeline, self._sampler
-        wanted = stream.settings.frames or slice(None)
+        stream, wanted = self._stream, self._stream.settings.frames or slice(None)
         first = wanted.start or 0
-        timeline.begin(source, video, stream.settings)
-        for decoded in video.frames(self._turns.file_turn):
-            stream.counts.received += 1
-            if stream.ended.is_set():
-                return False
-            if not (frame := timeline.place(decoded)):
-                continue
-            self._go_online()
-            if wanted.stop is not None and frame.index >= wanted.stop:
-                return False
-            sampler.set_fps(stream.fps, frame.pts_s)
-            # The sampler sees what was published before too, so a resumed run picks the same.
-            due = frame.index >= first and sampler.is_due(frame.pts_s)
-            if due and frame.index >= stream.claim.position.frame:
-                shot = self._shoot(frame, datetime.now(UTC))
-                shot.recorded_at = timeline.filmed_at(frame)
-                self._await_evidence(stream)
-                self._queues.put(stream, shot)
+        self._timeline.begin(source, video, stream.settings)
+        skips = stream.fps or max(first, stream.claim.position.frame) > self._timeline.next_index
+        with self._turns.playing() as cores:
+            video.spread_over(cores)
+            for unplaced in (video.moments if skips else video.frames)(self._turns.file_turn):
+                stream.counts.received += 1
+                if stream.ended.is_set():
+                    return False
+                if not (moment := self._timeline.place(unplaced)):
+                    continue
+                self._go_online()
+                if wanted.stop is not None and moment.index >= wanted.stop:
+                    return False
+                self._sampler.set_fps(stream.fps, moment.pts_s)
+                if moment.index >= first and self._sampler.would_be_due(moment.pts_s):
+                    self._take_filed(video, moment)
         return True
+
+    def _take_filed(self, video: Video, moment: Frame | Moment) -> None:
+        stream, sampler = self._stream, self._sampler
+        # The sampler sees what was published before too, so a resumed run picks the same.
+        if moment.index < stream.claim.position.frame:
+            sampler.is_due(moment.pts_s)
+        elif frame := video.look_at(moment, sampler.rest_s(moment.pts_s)):
+            sampler.is_due(moment.pts_s)
+            shot = self._shoot(frame, datetime.now(UTC))
+            shot.recorded_at = self._timeline.filmed_at(frame)
+            self._await_evidence(stream)
+            self._queues.put(stream, shot)
 
     def _now_s(self) -> float:
         return time.time() if self._stream.live else self._timeline.next_s
@@ -146,7 +154,8 @@ class Reader:
         if count <= (wanted.start or 0):
             raise VideoError(f"it has {count} frames, so none from frame {wanted.start}")
 
-    def _take_live(self, frame: Frame, age_s: float) -> None:
+    def _take_live(self, frame: Frame, age_s: float) -> bool:
+        """Returns whether the picture is unchanged."""
         self._go_online()
         shot = self._shoot(frame, datetime.now(UTC) - timedelta(seconds=age_s))
         if (now_s := time.monotonic()) >= self._blank_check_s:
@@ -155,28 +164,26 @@ class Reader:
             blank = is_blank(shot.picture)
             counts.blank_since_s = (counts.blank_since_s or now_s) if blank else None
         (self._to_teacher if shot.settings.teacher_serves else self._queues.put)(self._stream, shot)
+        return self._lens.unchanged
 
     def _shoot(self, frame: Frame, arrived: datetime) -> Shot:
         stream, settings = self._stream, self._stream.settings
         if settings.model.name != self._model:
             self._model = settings.model.name
             self._queues.announce(stream, stream.change(MODEL_CHANGED, model=self._model))
-        glance = stream.live and settings.teacher_serves
-        size = GLANCE if glance else settings.framing.canvas(frame.size, settings.model.size_for)
-        picture = self._scaler.picture(frame, size, settings.framing.region)
+        shot = self._lens.shoot(frame, arrived, settings, live=stream.live)
         stream.counts.reading_s = time.thread_time()
         if stream.watched:
             stream.decoded = Glimpse(frame)
         needed = stream.watched or settings.keeps_frames or (stream.live and settings.teacher)
-        original = frame if needed else None
-        shot = Shot(frame.index, frame.pts_s, frame.size, arrived, settings, picture, original)
+        shot.original = frame if needed else None
         taping = self._taping
         if settings.evidence:
             shot.main_cue, shot.cue = taping.cues(
                 arrived.timestamp() if stream.live else frame.pts_s
             )
         if settings.annotate or not stream.live:
-            shot.other_bytes = taping.fresh_bytes + 2 * math.prod(frame.size) * bool(original)
+            shot.other_bytes = taping.fresh_bytes + 2 * math.prod(frame.size) * bool(needed)
         taping.fresh_bytes = 0
         return shot
 

@@ -89,6 +89,7 @@ class Settings:
     main_source: Source | None = None
     followed_by: tuple[Source, ...] = ()
     """The recordings that continue a file."""
+    lazy: bool = False
 
     @cached_property
     def clip_before_s(self) -> float | None:
@@ -137,6 +138,8 @@ class Shot:
     sent_s: float = 0.0
     answered_s: float = 0.0
     found: Detections | None = None
+    like: "Shot | None" = None
+    """An earlier one with the same picture, whose boxes it takes over."""
     audit: bool = False
     main_cue: Cue | None = None
     cue: Cue | None = None

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from tinywatch.pipeline.container import VideoError
 from tinywatch.pipeline.filmed import began_at, is_pattern
-from tinywatch.pipeline.frames import Frame
+from tinywatch.pipeline.frames import Frame, Moment
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.stream import Settings
 from tinywatch.pipeline.video import FALLBACK_STEP_S, Video
@@ -51,7 +51,7 @@ class Timeline:
         self._began, self._first_index, self._first_s = began, self.next_index, first_s
         self._skip_until_s, self.next_s = self.next_s - 1e-3, max(self.next_s, first_s)
 
-    def place(self, frame: Frame) -> Frame | None:
+    def place(self, frame: Frame | Moment) -> Frame | Moment | None:
         """Numbered and timed within the stream. None if the recording before has shown it."""
         if self._skip_until_s > 0:
             index, pts_s = self._first_index + frame.index, self._first_s + frame.pts_s

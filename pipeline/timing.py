@@ -73,8 +73,13 @@ class Sampler:
 
     def is_due(self, seconds: float) -> bool:
         """As `would_be_due`, and takes the frame."""
-        due, self._last_slot = self.would_be_due(seconds), self._slot(seconds)
+        due = self.would_be_due(seconds)
+        self._last_slot = max(self._last_slot, self._slot(seconds))
         return due
+
+    def rest_s(self, seconds: float) -> float:
+        """For how long after a frame that is taken no other is due, at least."""
+        return (self._slot(seconds) + 1) / self._fps - seconds - 2 * ROUNDING_S if self._fps else 0
 
     def _slot(self, seconds: float) -> int:
         return int((seconds + ROUNDING_S) * (self._fps or 0))

@@ -19,6 +19,7 @@ class Extent:
     def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
         self._container = container
         self._stream = stream
+        self._declares_length = kind_of(container) in ("avi", "matroska", "flv")
         self._video_packets = 0
         self._reaches_s = 0.0
         self._torn_at: int | None = None
@@ -27,7 +28,7 @@ class Extent:
         """Takes every track's packets: a file's declared length is that of its longest."""
         if packet.is_corrupt:
             self.tear()
-        if packet.pts is not None and packet.time_base:
+        if self._declares_length and packet.pts is not None and packet.time_base:
             end_s = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
             self._reaches_s = max(self._reaches_s, end_s)
         if packet.stream is self._stream and (packet.size or packet.dts is not None):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
+from itertools import chain, islice
 from typing import Self, TypeAlias
 
 import av
@@ -16,12 +17,15 @@ from tinywatch.pipeline.container import (
     open_container,
     video_stream,
 )
-from tinywatch.pipeline.frames import Frame, Orientation
+from tinywatch.pipeline.frames import Frame, Moment, Orientation
 from tinywatch.pipeline.sources import Source
+from tinywatch.pipeline.thinning import LOOK_AHEAD, Packet, Thinner, can_thin
 from tinywatch.pipeline.timing import FrameClock, FrameCounter
 from tinywatch.pipeline.truncation import Extent
 
 FALLBACK_STEP_S = 0.04
+THREADED_FROM_PX = 1280 * 720
+MAX_THREADS = 4
 
 Turn: TypeAlias = Callable[[], AbstractContextManager[None]]
 
@@ -47,6 +51,12 @@ class Video:
         )
         self.on_packet: Callable[[av.Packet[av.VideoStream]], None] = lambda _: None
         """Whoever reads the video calls it with each of its packets."""
+        self._tick_s = float(self.track.time_base or 0)
+        self._turn: Turn = nullcontext
+        self._thinner: Thinner | None = None
+        self._orientation: Orientation | None = None
+        self._all_lost = False
+        self._clock = FrameClock()
         self._counter = FrameCounter()
         self._bad_packets = 0
         self._bad_pictures = 0
@@ -61,6 +71,7 @@ class Video:
 
     def close(self) -> None:
         self.on_packet = lambda _: None  # or a cycle would keep its decoder until a collection
+        self._thinner = None
         self.container.close()
 
     @property
@@ -84,50 +95,88 @@ class Video:
                 return moment.replace(tzinfo=moment.tzinfo or UTC)
         return None
 
+    def spread_over(self, cores: int) -> None:
+        """Before the first frame. Threads cost more CPU, so only large pictures get them."""
+        if cores > 1 and self.track.width * self.track.height >= THREADED_FROM_PX:
+            self.track.codec_context.thread_type = "FRAME"
+            self.track.codec_context.thread_count = min(cores, MAX_THREADS)
+
     def frames(self, turn: Turn = nullcontext) -> Iterator[Frame]:
         """Every sound picture, in order. Raises VideoError after the last if the rest is lost.
 
         Each packet is decoded within a `turn()`.
         """
-        clock = FrameClock()
-        orientation = None
-        for raw in self._decode(turn):
-            check_size(raw.width, raw.height)
-            if orientation is None:
-                orientation = Orientation.of(raw)
-            step_s = raw.duration * float(raw.time_base or 0) or FALLBACK_STEP_S
-            # AVI has only decoding times, from which FFmpeg guesses `pts` wrongly for B-frames.
-            stamp = raw.dts if self.kind == "avi" else raw.pts
-            stamp_s = None if stamp is None else stamp * float(raw.time_base or 0)
-            pts_s = clock.read(stamp_s, step_s)
-            if raw.is_corrupt:
-                self._bad_pictures += 1
-                self._damaged_at = self._counter.index
-            index = self._counter.count(pts_s, damaged=self._damaged_at is not None)
-            if not raw.is_corrupt:
-                yield Frame(raw, orientation, index, pts_s)
+        self._turn = turn
+        return self._frames(self._video_packets())
+
+    def moments(self, turn: Turn = nullcontext) -> Iterator[Frame | Moment]:
+        """As `frames`, for a caller that wants few: `look_at` decodes those that are moments."""
+        self._turn, packets, context = turn, self._video_packets(), self.track.codec_context
+        first = [*islice(packets, LOOK_AHEAD)] if self.kind == "mov" else []
+        if not can_thin(context, first):
+            yield from self._frames(chain(first, packets))
+            return
+        self._thinner = Thinner(context, chain(first, packets), self._decode)
+        for stamp, duration in self._thinner.stamps():
+            yield Moment(*self._place(stamp, duration))
+        self._check_whole()
+
+    def look_at(self, moment: Frame | Moment, rest_s: float) -> Frame | None:
+        """Takes the latest of `moments`. The caller wants none of those in the next `rest_s`.
+
+        None if its picture is damaged.
+        """
+        if isinstance(moment, Frame):
+            return moment
+        assert self._thinner
+        raw = self._thinner.picture(int(rest_s / self._tick_s))
+        self._all_lost = raw is None and self._orientation is None
+        return None if raw is None else self._frame(raw, moment.index, moment.pts_s)
+
+    def _frames(self, packets: Iterator[Packet]) -> Iterator[Frame]:
+        for packet in chain(packets, [None]):  # None gets the pictures that are held back
+            for raw in self._decode(packet):
+                if raw.is_corrupt:
+                    self._damaged_at = self._counter.index
+                # AVI has only decoding times, from which FFmpeg guesses `pts` wrongly for B-frames.
+                place = self._place(raw.dts if self.kind == "avi" else raw.pts, raw.duration)
+                if frame := self._frame(raw, *place):
+                    yield frame
+        self._check_whole()
+
+    def _place(self, stamp: int | None, duration: int) -> tuple[int, float]:
+        """The next frame's number and seconds."""
+        stamp_s = None if stamp is None else stamp * self._tick_s
+        pts_s = self._clock.read(stamp_s, duration * self._tick_s or FALLBACK_STEP_S)
+        return self._counter.count(pts_s, damaged=self._damaged_at is not None), pts_s
+
+    def _frame(self, raw: av.VideoFrame, index: int, pts_s: float) -> Frame | None:
+        check_size(raw.width, raw.height)
+        if self._orientation is None:
+            self._orientation = Orientation.of(raw)
+        self._bad_pictures += raw.is_corrupt
+        return None if raw.is_corrupt else Frame(raw, self._orientation, index, pts_s)
+
+    def _check_whole(self) -> None:
         count = self._counter.index + 1
         if not count and self._is_url and self.kind == "mov":
             raise VideoError("this MP4 has its index at the end, so its server must allow ranges")
         since_damage = None if self._damaged_at is None else count - 1 - self._damaged_at
         if self._extent.is_cut_short(since_damage):
             raise VideoError(f"the file is cut short, after {count} frames")
-        if not count:
+        if not count or self._all_lost:
             raise VideoError("none of its pictures can be decoded")
 
-    def _decode(self, turn: Turn) -> Iterator[av.VideoFrame]:
-        for packet in self._video_packets():
-            try:
-                with turn():
-                    pictures = self.track.decode(packet)
-            except av.FFmpegError:
-                self._bad_packets += 1
-                self._damaged_at = self._counter.index
-            else:
-                yield from pictures
+    def _decode(self, packet: "Packet | None") -> list[av.VideoFrame]:
+        try:
+            with self._turn():
+                return self.track.decode(packet)
+        except av.FFmpegError:
+            self._bad_packets += 1
+            self._damaged_at = self._counter.index
+            return []
 
-    def _video_packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
-        """Ends with None, which has the decoder give up the pictures that it holds back."""
+    def _video_packets(self) -> Iterator[Packet]:
         try:
             for packet in self.container.demux():
                 self._extent.add(packet)
@@ -136,4 +185,3 @@ class Video:
                     yield packet  # type: ignore[misc]
         except av.FFmpegError:
             self._extent.tear()
-        yield None

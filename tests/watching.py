@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from tests.command import wait_until
 from tinywatch.model.decoding import Query
 from tinywatch.model.layout import Size
+from tinywatch.pipeline.detector import NOTHING
 from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.reader import Reader
 from tinywatch.pipeline.sources import Source
@@ -27,7 +28,7 @@ class Watch:
         """How long each frame holds the reader up."""
 
     def put(self, _, shot):
-        shot.queued_s = time.time()
+        shot.queued_s, shot.found = time.time(), NOTHING
         self.shots.append(shot)
         time.sleep(self.cost_s)
 
@@ -48,9 +49,17 @@ class Watch:
         return self.changes[-1]
 
 
+def played(path, fps=None, frames=None, *, cores=1, resumed_at=0, lazy=False):
+    """A file, read to its end."""
+    settings = Settings(StreamModel("m", "", (), SIZE), Query(), fps, frames, lazy=lazy)
+    watch = Watch(Stream(Source.parse(path), settings, Claim("file", "", Position(0, resumed_at))))
+    Reader(watch.stream, watch, Turns(cores)).run()
+    return watch
+
+
 @contextmanager
-def watching(url, fps=None):
-    settings = Settings(StreamModel("m", "", (), SIZE), Query(), fps, supervised=True)
+def watching(url, fps=None, *, lazy=False):
+    settings = Settings(StreamModel("m", "", (), SIZE), Query(), fps, supervised=True, lazy=lazy)
     stream = Stream(Source.parse(url), settings, Claim("cam", "", Position()), live=True)
     watch = Watch(stream)
     threading.Thread(target=Reader(stream, watch, Turns(2)).run, daemon=True).start()

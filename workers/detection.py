@@ -40,6 +40,7 @@ def detect(
     iou: float | None = None,
     across_classes: bool = False,
     fps: float | None = None,
+    lazy: bool | None = None,
     frames: slice | None = None,
     region: Region | str | None = None,
     tiles: Tiles | str | None = None,
@@ -88,7 +89,7 @@ def detect(
     given = Options().model_copy(
         update={"model": model, "classes": tuple(classes) or None, "min_score": min_score}
         | {"iou": iou, "across_classes": across_classes or None, "fps": fps, "track": track}
-        | {"region": region, "tiles": tiles, "start": start and check_start(start)}
+        | {"region": region, "tiles": tiles, "start": start and check_start(start), "lazy": lazy}
     )
     book = Rulebook.read(config)
     tasks = (list_joined if join else list_tasks)(sources, outputs.annotate)
@@ -169,6 +170,7 @@ def _settings(
         framing=framing,
         rules=options.rules,
         start=options.start,
+        lazy=bool(options.lazy),
         evidence=outputs.evidence,
     )
 
@@ -208,6 +210,7 @@ def _header(settings: Settings, config: tuple[Rulebook, str | None], joined: lis
         "--region": settings.framing.region,
         "--tiles": settings.framing.tiles,
         "--track": query.faint,
+        "--lazy": settings.lazy,
         "--start": settings.start,
         "--config": hashlib.sha256(repr((written, [*book.streams])).encode()).hexdigest(),
         "--stream": stream,

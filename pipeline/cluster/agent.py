@@ -97,6 +97,7 @@ class Agent:
                 framing=order.framing,
                 rules=order.rules,
                 start=order.start,
+                lazy=order.lazy,
                 evidence="archive",
                 main_source=order.source_of("main_source") if order.main_source else None,
             )
@@ -209,6 +210,7 @@ def _activity(status: StreamStatus, trouble: str | None) -> Activity:
         reconnects=counts.reconnects,
         received=counts.received,
         published=counts.published,
+        carried=counts.carried,
         reading_s=round(counts.reading_s, 3),
         detecting_s=round(counts.detecting_s, 3),
         expected_frames=status.expected_frames,

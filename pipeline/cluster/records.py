@@ -82,6 +82,7 @@ class Order(BaseModel, frozen=True):
     framing: Framing = Framing()
     rules: Rules = Rules()
     start: str | None = None
+    lazy: bool = False
     main_source: str | None = None
     confined: tuple[str, ...] = ()
 

@@ -57,6 +57,7 @@ class Wishes:
             framing=framing,
             rules=rules,
             start=options.start,
+            lazy=bool(options.lazy),
             main_source=wanted.spec.main_source,
             confined=wanted.confined,
         )

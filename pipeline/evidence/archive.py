@@ -146,8 +146,8 @@ def _carry_out(archive: Archive, request: Request, piece: bytes) -> tuple[Reply,
     try:
         if request.verb == "put":
             archive.put(request.name, request.offset, request.total, piece, time.time())
-            return Reply(), b""
+            return Reply(number=request.number), b""
         total, piece = archive.get(request.name, request.offset)
     except EvidenceError as error:
-        return Reply(refusal=str(error)), b""
-    return Reply(total=total), piece
+        return Reply(number=request.number, refusal=str(error)), b""
+    return Reply(number=request.number, total=total), piece

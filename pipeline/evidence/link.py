@@ -6,9 +6,11 @@ Pub/Sub takes none of Redis's memory or disk, so evidence can never crowd out ev
 import re
 import secrets
 import time
+from itertools import count
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
+from redis import RedisError
 
 from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.pipeline import keys
@@ -33,6 +35,7 @@ class NoArchiveError(EvidenceError):
 class Request(BaseModel, frozen=True):
     version: int = FORMAT_VERSION
     reply_to: str
+    number: int
     verb: Literal["put", "get"]
     name: str
     offset: int
@@ -41,6 +44,7 @@ class Request(BaseModel, frozen=True):
 
 class Reply(BaseModel, frozen=True):
     version: int = FORMAT_VERSION
+    number: int
     total: int = 0
     refusal: str | None = None
 
@@ -64,7 +68,9 @@ class Link:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._channel = channel(store)
+        self._reply_to = f"{self._channel}:{secrets.token_hex(8)}"
         self._replies: Any = store.redis.pubsub()
+        self._numbers = count()
 
     def __enter__(self) -> Self:
         return self
@@ -93,26 +99,30 @@ class Link:
         piece: bytes = b"",
     ) -> tuple[int, bytes]:
         """Every archive hears it, and the first that does not refuse is believed."""
-        reply_to = f"{self._channel}:{secrets.token_hex(8)}"
-        request = Request(reply_to=reply_to, verb=verb, name=name, offset=offset, total=total)
-        replies, deadline_s = self._replies, time.monotonic() + ANSWER_S
-        error: EvidenceError = NoArchiveError("no `tinywatch serve` answers")
-        awaited = None
-        replies.subscribe(reply_to)
+        asked = {"verb": verb, "name": name, "offset": offset, "total": total}
+        request = Request(reply_to=self._reply_to, number=next(self._numbers), **asked)  # type: ignore[arg-type]
         try:
-            while awaited != 0 and (left_s := deadline_s - time.monotonic()) > 0:
-                message = replies.get_message(timeout=left_s)
-                if not message or message["channel"] != reply_to.encode():
+            return self._exchange(request, piece)
+        except (NoArchiveError, RedisError):
+            self._replies.close()  # the next call listens anew
+            raise
+
+    def _exchange(self, request: Request, piece: bytes) -> tuple[int, bytes]:
+        replies, deadline_s = self._replies, time.monotonic() + ANSWER_S
+        if not replies.subscribed:
+            replies.subscribe(self._reply_to)
+            replies.get_message(timeout=ANSWER_S)  # Redis confirms that we listen
+        awaited = self._store.redis.publish(self._channel, pack(request, piece))
+        error: EvidenceError = NoArchiveError("no `tinywatch serve` answers")
+        while awaited and (left_s := deadline_s - time.monotonic()) > 0:
+            message = replies.get_message(timeout=left_s)
+            if message and message["type"] == "message":
+                reply, content = unpack(Reply, message["data"])
+                if reply.number != request.number:  # another archive's, to an earlier call
                     continue
-                if awaited is None:  # Redis has confirmed that we listen
-                    awaited = self._store.redis.publish(self._channel, pack(request, piece))
-                elif message["type"] == "message":
-                    reply, content = unpack(Reply, message["data"])
-                    if not reply.refusal:
-                        return reply.total, content
-                    awaited, error = awaited - 1, EvidenceError(reply.refusal)
-        finally:
-            replies.unsubscribe(reply_to)
+                if not reply.refusal:
+                    return reply.total, content
+                awaited, error = awaited - 1, EvidenceError(reply.refusal)
         raise error
 
 

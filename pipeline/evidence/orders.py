@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import av
-from av.video.reformatter import VideoReformatter
 
 from tinywatch.model.layout import Size
 from tinywatch.pipeline.evidence.link import EvidenceError
 from tinywatch.pipeline.evidence.tape import Cue
-from tinywatch.pipeline.frames import Frame, Scaler
+from tinywatch.pipeline.frames import JPEG, Frame, Scaler
 
 QUANTIZER = 4  # about 85 on libjpeg's scale
 
@@ -21,17 +20,15 @@ class Darkroom:
     def __init__(self, quantizer: int = QUANTIZER) -> None:
         self._quantizer = str(quantizer)
         self._scaler = Scaler()
-        self._reformatter = VideoReformatter()
 
     def jpeg(self, frame: Frame, size: Size | None = None) -> bytes:
         size = size or frame.size
-        upright = av.VideoFrame.from_numpy_buffer(self._scaler.picture(frame, size), "rgb24")
         encoder = av.CodecContext.create("mjpeg", "w")
         assert isinstance(encoder, av.VideoCodecContext)
         encoder.width, encoder.height = size
         encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuvj420p", Fraction(1), 1
         encoder.options = {"qmin": self._quantizer, "qmax": self._quantizer, "huffman": "default"}
-        picture = self._reformatter.reformat(upright, format="yuvj420p", threads=1)
+        picture = self._scaler.convert(frame, size, pixels=JPEG)
         return b"".join(map(bytes, encoder.encode(picture)))
 
 

@@ -15,7 +15,7 @@ from tinywatch.pipeline.service.spec import SOURCES, setting_name
 # A sheet's `region`, `zone` or `start` is a place on a map or a date, and no setting of ours.
 COLUMNS = (
     *("name", "user", "password", "model", "classes", "min_score", "iou", "across_classes"),
-    *("fps", "trim", "learn", "teacher", "learn_minutes", "tiles", *SOURCES),
+    *("fps", "lazy", "trim", "learn", "teacher", "learn_minutes", "tiles", *SOURCES),
 )
 SYNONYMS = {
     "pwd": "password",

@@ -44,6 +44,8 @@ class Options(Rules, frozen=True):
     iou: Share | None = None
     across_classes: bool | None = None
     fps: Annotated[float, Field(gt=0, le=MAX_FPS)] | None = None
+    lazy: bool | None = None
+    """Whether to save work while the scene is still."""
     trim: bool | None = None
     """Whether to delete the detections that all of the stream's groups have handled."""
     learn: bool | None = None

@@ -31,6 +31,8 @@ class Activity(BaseModel, frozen=True):
     reconnects: int = 0
     received: int = 0
     published: int = 0
+    carried: int = 0
+    """Of those published, the frames whose boxes were carried over."""
     reading_s: float = 0.0
     detecting_s: float = 0.0
     """These counts, and the CPU time, run from when it came to its worker."""
@@ -64,6 +66,7 @@ class StreamInfo(Activity, frozen=True):
     iou: float | None
     across_classes: bool | None
     fps: float | None
+    lazy: bool | None
     trim: bool | None
     learn: bool | None
     teacher: str | None
