@@ -1,6 +1,6 @@
 """The CPU engine: ONNX Runtime on one core, and no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import onnxruntime
 
@@ -35,7 +35,9 @@ class CpuEngine(AnchorEngine):
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise TinywatchError(f"the model's graph does not load: {error}") from None
 
-    def sift(self, pictures: Sequence[Picture], query: Query) -> list[Sifted]:
+    def begin(self, pictures: Sequence[Picture], query: Query) -> Callable[[], list[Sifted]]:
         # One picture at a time stays in the cache, and a batch is no faster on a CPU.
         outputs = (self._session.run(OUTPUTS, {"pictures": one[None]}) for one in pictures)
-        return [sift(one[0], one[1], self._anchors, query, self._min_scores) for one in outputs]
+        return lambda: [
+            sift(one[0], one[1], self._anchors, query, self._min_scores) for one in outputs
+        ]

@@ -1,11 +1,13 @@
 """The CUDA engine: half precision, channels-last, CUDA graphs, and anchors sifted on the device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tinywatch.model.arrays import Picture
@@ -14,9 +16,12 @@ from tinywatch.model.engine import AnchorEngine
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.network import Folded, restore
 from tinywatch.model.saved import Model
+from tinywatch.model.shortlist import shortlist, sift_listed
 
-MAX_BATCH = 128
+MAX_BATCH = 32
+COPIED_AT_ONCE = 8
 WARM_UP_RUNS = 3
+_COPIERS = ThreadPoolExecutor(MAX_BATCH // COPIED_AT_ONCE - 1)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,15 @@ class _Recording:
     pictures: Tensor
     logits: Tensor
     offsets: Tensor
+    listed: Tensor
+
+
+@dataclass(frozen=True)
+class _Begun:
+    pictures: Sequence[Picture]
+    listed: Tensor
+    """In host memory, once it is `done`."""
+    done: torch.cuda.Event
 
 
 @cache
@@ -59,36 +73,77 @@ class CudaEngine(AnchorEngine):
         self._recordings: dict[int, _Recording] = {}
         # One recording's outputs are read before another runs, so they can share memory.
         self._pool = torch.cuda.graph_pool_handle()
+        # One picture leaves most of a GPU idle, so models run side by side, each on a stream.
+        self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         self.detect([np.zeros(self._shape, np.uint8)], Query())  # records the first graph
 
-    def sift(self, pictures: Sequence[Picture], query: Query) -> list[Sifted]:
-        starts = range(0, len(pictures), MAX_BATCH)
-        return [self._sift_batch(pictures[start : start + MAX_BATCH], query) for start in starts]
+    def begin(self, pictures: Sequence[Picture], query: Query) -> Callable[[], list[Sifted]]:
+        """While the GPU works on one batch, the next is gathered."""
+        batches = [pictures[at : at + MAX_BATCH] for at in range(0, len(pictures), MAX_BATCH)]
+        begun = [self._begin_batch(batch) for batch in batches]
+        return lambda: [self._await_batch(one, query) for one in begun]
 
-    def _sift_batch(self, pictures: Sequence[Picture], query: Query) -> Sifted:
-        count = len(pictures)
+    def _begin_batch(self, pictures: Sequence[Picture]) -> _Begun:
+        recording = self._recording_for(len(pictures))
+        with torch.cuda.stream(self._stream):
+            self._replay(recording, pictures)
+            listed = recording.listed[: len(pictures)].to("cpu", non_blocking=True)
+            return _Begun(pictures, listed, self._stream.record_event())
+
+    def _await_batch(self, begun: _Begun, query: Query) -> Sifted:
+        begun.done.synchronize()
+        if sifted := sift_listed(begun.listed.numpy(), query, self._min_scores):
+            return sifted
+        # A crowd, or a low minimum score. Later batches have written over this one's outputs.
+        self._stream.synchronize()
+        recording = self._recording_for(count := len(begun.pictures))
+        self._replay(recording, begun.pictures)
+        outputs = recording.logits[:count], recording.offsets[:count]
+        sifted = sift(*outputs, self._anchors, query, self._min_scores)
+        torch.cuda.current_stream().synchronize()
+        return sifted
+
+    def _replay(self, recording: _Recording, pictures: Sequence[Picture]) -> None:
+        # PyTorch caches pinned memory, so all models share it.
+        pinned = torch.empty(len(pictures), *self._shape, dtype=torch.uint8, pin_memory=True)
+        _gather(pictures, pinned.numpy())
+        recording.pictures[: len(pictures)].copy_(pinned, non_blocking=True)
+        recording.graph.replay()
+
+    def _recording_for(self, count: int) -> _Recording:
         padded = 1 << (count - 1).bit_length()
         if padded not in self._recordings:
             self._recordings[padded] = self._record(padded)
-        recording = self._recordings[padded]
-        # PyTorch caches pinned memory, so all models share it.
-        pinned = torch.empty(count, *self._shape, dtype=torch.uint8, pin_memory=True)
-        np.stack(pictures, out=pinned.numpy())
-        recording.pictures[:count].copy_(pinned, non_blocking=True)
-        recording.graph.replay()
-        outputs = recording.logits[:count], recording.offsets[:count]
-        return sift(*outputs, self._anchors, query, self._min_scores)
+        return self._recordings[padded]
 
     def _record(self, batch_size: int) -> _Recording:
+        torch.cuda.synchronize()  # so that nothing is at work if memory runs out, and all is freed
         pictures = torch.zeros(batch_size, *self._shape, dtype=torch.uint8, device="cuda")
-        side_stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-        side_stream.wait_stream(torch.cuda.current_stream())
+        self._stream.wait_stream(torch.cuda.current_stream())
         # cuDNN has to choose its kernels before the recording, and off the default stream.
-        with torch.cuda.stream(side_stream):
+        with torch.cuda.stream(self._stream):
             for _ in range(WARM_UP_RUNS):
-                self._network(pictures)
-        torch.cuda.current_stream().wait_stream(side_stream)
+                self._run(pictures)
+        torch.cuda.current_stream().wait_stream(self._stream)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, pool=self._pool):
-            logits, offsets = self._network(pictures)
-        return _Recording(graph, pictures, logits, offsets)
+            outputs = self._run(pictures)
+        return _Recording(graph, pictures, *outputs)
+
+    def _run(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, offsets = self._network(pictures)
+        return logits, offsets, shortlist(logits, offsets, self._anchors)
+
+
+def _gather(pictures: Sequence[Picture], into: NDArray[np.uint8]) -> None:
+    """One thread copies slower than the GPU computes."""
+
+    def copy(start: int) -> None:
+        part = slice(start, start + COPIED_AT_ONCE)
+        np.stack(pictures[part], out=into[part])
+
+    starts = range(0, len(pictures), COPIED_AT_ONCE)
+    others = [_COPIERS.submit(copy, start) for start in starts[1:]]
+    copy(0)
+    for other in others:
+        other.result()

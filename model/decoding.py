@@ -98,23 +98,34 @@ def sift(
 ) -> Sifted:
     """The first half of `decode`. It needs no softmax, and its result shares no memory.
 
-    `own` is the model's minimum score for each class.
+    `own` is the model's minimum score for each class. The anchors are one picture's, or all's.
     """
     xp = namespace(logits)
     count, per_picture, per_anchor = logits.shape
     logits, offsets = logits.reshape(-1, per_anchor), offsets.reshape(-1, 4)
-    if query.min_score is not None or not own:
-        own = [DEFAULT_MIN_SCORE if query.min_score is None else query.min_score] * (per_anchor - 1)
+    own = _min_scores(query, own, per_anchor - 1)
     first, *others = query.class_ids or range(per_anchor - 1)
-    # A class scores at most what it would against the background alone.
-    lowest = min(own[class_id] for class_id in (first, *others)) * query.leniency
-    odds = max(lowest, 1e-30) / max(1 - lowest, 1e-6)
     best = logits[:, first + 1]
     for class_id in others:
         best = xp.maximum(best, logits[:, class_id + 1])
-    rows = xp.where(best - logits[:, 0] >= log(odds) - 0.1)[0]
-    columns = rows // per_picture, logits[rows], offsets[rows], anchors_cxcywh[rows % per_picture]
+    rows = xp.where(best - logits[:, 0] >= least_margin(query, own, per_anchor - 1))[0]
+    anchors = anchors_cxcywh[rows % len(anchors_cxcywh)]
+    columns = rows // per_picture, logits[rows], offsets[rows], anchors
     return Sifted(count, own, *(map(to_numpy, columns) if len(rows) <= FEW_ANCHORS else columns))
+
+
+def least_margin(query: Query, own: Sequence[float], classes: int) -> float:
+    """By how much a class's logit must top the background's, if it is to score enough."""
+    limits = _min_scores(query, own, classes)
+    # A class scores at most what it would against the background alone.
+    lowest = min(limits[one] for one in query.class_ids or range(classes)) * query.leniency
+    return log(max(lowest, 1e-30) / max(1 - lowest, 1e-6)) - 0.1
+
+
+def _min_scores(query: Query, own: Sequence[float], classes: int) -> Sequence[float]:
+    if query.min_score is None and own:
+        return own
+    return [DEFAULT_MIN_SCORE if query.min_score is None else query.min_score] * classes
 
 
 def finish(batches: Sequence[Sifted], query: Query) -> list[Detections]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import Literal, TypeAlias
@@ -69,11 +69,14 @@ class AnchorEngine(Engine):
     """A TinySSD's, whose boxes can be made for several models at once."""
 
     def _detect(self, tiles: Sequence[Picture], query: Query) -> list[Detections]:
-        return [found for batch in self.sift(tiles, query) for found in finish([batch], query)]
+        return [found for batch in self.begin(tiles, query)() for found in finish([batch], query)]
 
     @abstractmethod
-    def sift(self, pictures: Sequence[Picture], query: Query) -> list[Sifted]:
-        """Runs the network, in one batch or more, and leaves `finish` to the caller."""
+    def begin(self, pictures: Sequence[Picture], query: Query) -> Callable[[], list[Sifted]]:
+        """Starts the network, in one batch or more. The call that is returned waits for it.
+
+        Other models can begin meanwhile. `finish` is left to the caller.
+        """
 
 
 def prepare_device(device: Device) -> str:

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
 
@@ -52,7 +53,9 @@ class RefusedError(VideoError):
     """Wrong credentials. Trying again would get us locked out."""
 
 
-def open_container(source: Source, patience_s: float) -> InputContainer:
+def open_container(
+    source: Source, patience_s: float, accel: HWAccel | None = None
+) -> InputContainer:
     """`patience_s` bounds connecting to a URL, and then again the wait for its first packets."""
     is_rtsp = source.scheme.startswith("rtsp")
     options = {"protocol_whitelist": "file"}
@@ -75,6 +78,7 @@ def open_container(source: Source, patience_s: float) -> InputContainer:
             source.location,
             container_options=options,
             metadata_errors="replace",
+            hwaccel=accel,
             timeout=(patience_s, READ_TIMEOUT_S) if source.is_url else None,
         )
     except REFUSALS:

@@ -174,9 +174,10 @@ def _detect_together(batches: Sequence[_Batch]) -> Iterator[tuple[int, Detection
     """Each place in the chunk, with its boxes."""
     alike: dict[Any, list[Sifted]] = defaultdict(list)
     found: dict[int, list[Detections]] = {}
-    sifted = [
-        one.engine.sift(one.engine.cut(one.pictures, one.query), one.query) for one in batches
+    begun = [
+        one.engine.begin(one.engine.cut(one.pictures, one.query), one.query) for one in batches
     ]
+    sifted = [wait() for wait in begun]
     for batch, parts in zip(batches, sifted, strict=True):
         for part in parts:
             alike[batch.query, part.logits.shape[1], type(part.logits)].append(part)

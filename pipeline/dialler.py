@@ -4,6 +4,8 @@ import threading
 import time
 from concurrent.futures import Future
 
+from av.codec.hwaccel import HWAccel
+
 from tinywatch.pipeline.container import NoAnswerError, RefusedError
 from tinywatch.pipeline.reconnect import LONG_PATIENCE_S
 from tinywatch.pipeline.sources import Source
@@ -17,7 +19,8 @@ class Dialler:
     not answered in time, a long attempt runs in the background too, and the first to connect wins.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, accel: HWAccel | None = None) -> None:
+        self._accel = accel
         self._source = source
         self._patient: Future[tuple[Video, float]] | None = None
 
@@ -45,7 +48,7 @@ class Dialler:
 
     def _open(self, patience_s: float) -> tuple[Video, float]:
         started_s = time.monotonic()
-        return Video(self._source, patience_s), time.monotonic() - started_s
+        return Video(self._source, patience_s, self._accel), time.monotonic() - started_s
 
     def _wait(self, outcome: "Future[tuple[Video, float]]") -> None:
         try:

@@ -1,6 +1,7 @@
 """A decoded frame, and its picture as a player shows it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -61,6 +62,10 @@ class Moment:
     pts_s: float
 
 
+def is_on_gpu(raw: av.VideoFrame) -> bool:
+    return raw.format.name == "cuda"
+
+
 class Scaler:
     """One for each stream: it keeps FFmpeg's tables from frame to frame."""
 
@@ -71,6 +76,12 @@ class Scaler:
 
     def picture(self, frame: Frame, size: Size, region: Region = WHOLE) -> Picture:
         """Upright RGB of the region, at `size`."""
+        if is_on_gpu(frame.raw) and region == WHOLE and not any(frame.orientation):
+            from tinywatch.pipeline.planes import scaled_rgb  # it imports PyTorch
+
+            if frame.raw.sw_format and frame.raw.sw_format.name == "nv12":
+                with suppress(RuntimeError):  # the GPU is short of memory
+                    return scaled_rgb(frame.raw, size)
         return np.ascontiguousarray(self.convert(frame, size, region).to_ndarray(), np.uint8)
 
     def convert(
@@ -90,7 +101,7 @@ class Scaler:
 
     def _show(self, frame: Frame, region: Region) -> av.VideoFrame:
         """Turns and crops. Cropping copies no pixels."""
-        raw = frame.raw
+        raw = frame.raw.reformat(format="yuv420p") if is_on_gpu(frame.raw) else frame.raw
         settings = (
             f"video_size={raw.width}x{raw.height}:pix_fmt={raw.format.name}:time_base=1/1"
             f":colorspace={int(raw.colorspace)}:range={int(raw.color_range)}"

@@ -7,6 +7,8 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
+from av.codec.hwaccel import HWAccel
+
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.container import NotVideoError, RefusedError, VideoError
 from tinywatch.pipeline.dialler import Dialler
@@ -43,9 +45,11 @@ class Reader:
         turns: Turns,
         to_teacher: Callable[[Stream, Shot], None] = lambda *_: None,
         await_evidence: Callable[[Stream], None] = lambda _: None,
+        accel: Callable[[], HWAccel | None] = lambda: None,
     ) -> None:
         """`to_teacher` gets a camera's frames for as long as it learns and has no student."""
         self._await_evidence = await_evidence
+        self._accel = accel
         self._taping = Taping(stream)
         self._timeline = Timeline()
         self._sampler = Sampler(None)
@@ -62,7 +66,7 @@ class Reader:
 
     def run(self) -> None:
         """Reads a file to its end, and a camera again and again, until the stream has ended."""
-        with closing(Dialler(self._stream.source)) as dialler, closing(self._taping):
+        with closing(Dialler(self._stream.source, self._accel())) as dialler, closing(self._taping):
             self._keep_reading(dialler)
 
     def _keep_reading(self, dialler: Dialler) -> None:
@@ -99,7 +103,10 @@ class Reader:
         stream, failures, damaged = self._stream, [], 0
         for source in stream.source, *stream.settings.followed_by:
             try:
-                with Video(source) as video, self._taping.recording(video, self._now_s):
+                with (
+                    Video(source, accel=self._accel()) as video,
+                    self._taping.recording(video, self._now_s),
+                ):
                     goes_on = self._play(source, video)
                 damaged += video.damaged
                 if not goes_on:

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Self, TypeAlias
 
 import av
+from av.codec.hwaccel import HWAccel
 
 from tinywatch.model.layout import MAX_MEGAPIXELS
 from tinywatch.pipeline.container import (
@@ -33,8 +34,10 @@ Turn: TypeAlias = Callable[[], AbstractContextManager[None]]
 class Video:
     """Only the thread that reads it may close it: closing from another crashes FFmpeg."""
 
-    def __init__(self, source: Source, patience_s: float = READ_TIMEOUT_S) -> None:
-        self.container = open_container(source, patience_s)
+    def __init__(
+        self, source: Source, patience_s: float = READ_TIMEOUT_S, accel: HWAccel | None = None
+    ) -> None:
+        self.container = open_container(source, patience_s, accel)
         try:
             self.track = video_stream(self.container)
         except VideoError:
@@ -97,7 +100,8 @@ class Video:
 
     def spread_over(self, cores: int) -> None:
         """Before the first frame. Threads cost more CPU, so only large pictures get them."""
-        if cores > 1 and self.track.width * self.track.height >= THREADED_FROM_PX:
+        large = self.track.width * self.track.height >= THREADED_FROM_PX
+        if cores > 1 and large and not self.track.codec_context.is_hwaccel:
             self.track.codec_context.thread_type = "FRAME"
             self.track.codec_context.thread_count = min(cores, MAX_THREADS)
 

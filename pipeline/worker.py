@@ -13,6 +13,7 @@ from tinywatch.pipeline.dispatch import CHUNKS_PER_DETECTOR, SLOW, Dispatcher, L
 from tinywatch.pipeline.events import DEGRADED, FAILED, OFFLINE, ONLINE
 from tinywatch.pipeline.evidence.clerk import Clerk
 from tinywatch.pipeline.learning.tutor import Tutor
+from tinywatch.pipeline.nvdec import Nvdec
 from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.preview.previewer import Previewer
 from tinywatch.pipeline.publisher import Publisher
@@ -34,7 +35,7 @@ class WorkerStatus:
     trouble: str | None
     """Why it cannot publish just now."""
     engines: frozenset[str]
-    """Those that have answered it."""
+    """Those that have answered it, and how it decodes if it has a GPU."""
     evidence_pending: int = 0
     evidence_trouble: str | None = None
     stages: Stages | None = None
@@ -48,10 +49,13 @@ class Worker(Protocol):
 
 
 class StreamWorker:
-    def __init__(self, store: Store, connect: Callable[[str, bool], Line], cores: int) -> None:
+    def __init__(
+        self, store: Store, connect: Callable[[str, bool], Line], cores: int, *, on_gpu: bool
+    ) -> None:
         """`connect` gives the line to a detector, by its name and whether it is for slow models."""
         self._queues = Queues()
         self._turns = Turns(cores)
+        self._nvdec = Nvdec(wanted=on_gpu)
         self._engines: frozenset[str] = frozenset()
         self._clerk = Clerk(store)
         self._publisher = Publisher(store, self._queues, self._clerk)
@@ -77,9 +81,8 @@ class StreamWorker:
         self.remove(claim.stream)
         stream = Stream(source, settings, claim, live=source.is_url)
         self._queues.add(stream)
-        _start(
-            Reader(stream, self._queues, self._turns, self.tutor.see, self._clerk.await_room).run
-        )
+        helpers = self.tutor.see, self._clerk.await_room, self._nvdec.accel
+        _start(Reader(stream, self._queues, self._turns, *helpers).run)
 
     def update(self, name: str, settings: Settings) -> None:
         """Takes effect at the stream's next frame, on the same connection."""
@@ -99,6 +102,7 @@ class StreamWorker:
             one.claim.stream: one.status(learning.get(one)) for one in self._queues.streams()
         }
         engines, clerk = self._engines | self.tutor.engines, self._clerk
+        engines |= {self._nvdec.finding} if self._nvdec.finding else set()
         trouble, stages = self._publisher.trouble, deepcopy(self._queues.stages)
         return WorkerStatus(streams, trouble, engines, clerk.pending, clerk.trouble, stages)
 

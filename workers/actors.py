@@ -45,8 +45,12 @@ def detector_class() -> Any:
 
 
 class StreamWorkerActor(StreamWorker):
-    def __init__(self, redis_url: str, cores: int, seat: tuple[str, Post] | None = None) -> None:
-        super().__init__(Store(redis_url), partial(RayLine, restarts=not seat), cores)
+    def __init__(
+        self, redis_url: str, cores: int, on_gpu: bool, seat: tuple[str, Post] | None = None
+    ) -> None:
+        super().__init__(
+            Store(redis_url), partial(RayLine, restarts=not seat), cores, on_gpu=on_gpu
+        )
         if seat:
             store, (name, post) = Store(redis_url, member.SOCKET_TIMEOUT_S), seat
             _live(store, name, Agent(store, name, post.node, self).feel, self.stop)

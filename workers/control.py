@@ -95,7 +95,7 @@ def _control(assignment: Assignment, channel: Connection, stop: threading.Event)
             room(this_node_only=True).wants_gpu(assignment.device)
         elif is_local(url):
             log.warning("Redis is on loopback, so only this machine's nodes are used")
-        fleet = RayFleet(url, this_machine_only=is_local(url))
+        fleet = RayFleet(url, assignment.device, this_machine_only=is_local(url))
         controller = Controller(store, fleet, assignment.device, assignment.token, configure)
         start_learner(url, assignment.device, controller.leads, stop)
         for number in count():

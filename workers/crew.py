@@ -59,7 +59,7 @@ def start_crew(
             count = min(most, job.most_detectors(on_gpu=on_gpu))
             names = [f"detector-{uuid4().hex}" for _ in range(count)]
             detectors = [_start_detector(stack, one, redis_url, on_gpu, anywhere) for one in names]
-            workers = _start_workers(stack, redis_url, job.streams, here)
+            workers = _start_workers(stack, redis_url, job.streams, here, on_gpu and here.gpus > 0)
             numbers = dict.fromkeys(map(str, range(len(workers))), "")
             teams = deal(numbers, dict.fromkeys(names, ""), {}).values()
             try:
@@ -97,14 +97,16 @@ def _start_detector(stack: ExitStack, name: str, redis_url: str, on_gpu: bool, r
     return detector
 
 
-def _start_workers(stack: ExitStack, redis_url: str, streams: int, room: Room) -> list[Any]:
+def _start_workers(
+    stack: ExitStack, redis_url: str, streams: int, room: Room, on_gpu: bool
+) -> list[Any]:
     count = min(streams, split_node(room.cpus)[0])
     # They reserve no CPU: on a small machine, that would leave the detectors none.
     actor = ray.remote(StreamWorkerActor).options(
         num_cpus=0, label_selector=room.selector, enable_task_events=False
     )
     workers: list[Any] = [
-        actor.remote(redis_url, math.ceil(room.cpus / count)) for _ in range(count)
+        actor.remote(redis_url, math.ceil(room.cpus / count), on_gpu) for _ in range(count)
     ]
     for worker in workers:
         stack.callback(ray.kill, worker)

@@ -24,8 +24,9 @@ WIRE: Any = autoscaler_pb2
 
 
 class RayFleet:
-    def __init__(self, redis_url: str, *, this_machine_only: bool) -> None:
+    def __init__(self, redis_url: str, device: str, *, this_machine_only: bool) -> None:
         self._redis_url = redis_url
+        self._device = device
         self._gcs = internal_kv_get_gcs_client()  # type: ignore[no-untyped-call]
         self.id: str = self._gcs.cluster_id.hex()
         self._here = ray.get_runtime_context().get_node_id()
@@ -48,7 +49,9 @@ class RayFleet:
         if post.is_detector:
             actor, arguments = self._detector, [post.role, name]
         else:
-            actor, arguments = self._worker, [post.cores, (name, post)]  # type: ignore[list-item]
+            has_gpu = any(node.gpus for node in self._nodes if node.id == post.node_id)
+            on_gpu = has_gpu and self._device != "cpu"
+            actor, arguments = self._worker, [post.cores, on_gpu, (name, post)]  # type: ignore[list-item]
         self._actors[name] = actor.options(
             name=name,
             namespace=NAMESPACE,

@@ -1,11 +1,14 @@
 """Needs a CUDA device, and neither Ray nor Redis: `make gpu`."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 
 from tests.toy import SIZE, assert_finds_the_same, eager, rectangles, train_toy
-from tinywatch.model import decoding
+from tinywatch.model import decoding, shortlist
 from tinywatch.model.boxes import iou
 from tinywatch.model.cuda_engine import MAX_BATCH
 from tinywatch.model.decoding import Query, decode
@@ -39,6 +42,33 @@ def test_the_engine_agrees_with_eager_pytorch_at_every_batch_size(toy):
         assert_finds_the_same(found, expected, sure=0.5, min_iou=0.7, score_tolerance=0.02)
 
 
+def test_models_that_run_side_by_side_give_what_each_gives_alone(toy):
+    engines = [cuda_engine(toy.spec, toy.network) for _ in range(40)]
+    pictures = toy.unseen.pictures
+    begun = [engine.begin([one], QUERY) for engine, one in zip(engines, pictures, strict=True)]
+    found = decoding.finish([part for wait in begun for part in wait()], QUERY)
+    expected = eager(toy.spec, toy.network, pictures, QUERY)
+    assert_finds_the_same(found, expected, sure=0.5, min_iou=0.7, score_tolerance=0.02)
+
+
+def test_a_picture_with_more_candidates_than_are_listed_loses_none(toy, monkeypatch):
+    monkeypatch.setattr(shortlist, "LISTED", 2)
+    pictures = rectangles(2 * MAX_BATCH, 3).pictures
+    found = cuda_engine(toy.spec, toy.network).detect(pictures, QUERY)
+    expected = eager(toy.spec, toy.network, pictures, QUERY)
+    assert_finds_the_same(found, expected, sure=0.5, min_iou=0.7, score_tolerance=0.02)
+
+
+def test_nvdec_gives_the_pictures_of_the_cpu():
+    """In a process of its own, as FFmpeg has to come to the GPU first."""
+    pytest.importorskip("av")
+    script = "from tinywatch.pipeline.nvdec import Nvdec; (it := Nvdec(wanted=True)).accel()"
+    said = subprocess.check_output(
+        [sys.executable, "-c", f"{script}; print(it.finding)"], text=True
+    )
+    assert said.strip() == "NVDEC"
+
+
 def test_a_batch_that_does_not_fit_in_memory_is_halved():
     spec = ModelSpec.of(TEXTBOOK, ("a",), Size(512, 512))
     network, engines = TinySSD(spec), []
@@ -49,7 +79,7 @@ def test_a_batch_that_does_not_fit_in_memory_is_halved():
 
     halving = Halving(engines.clear)
     torch.cuda.empty_cache()
-    allowed_bytes = torch.cuda.memory_reserved() + (600 << 20)
+    allowed_bytes = torch.cuda.memory_reserved() + (200 << 20)
     torch.cuda.set_per_process_memory_fraction(allowed_bytes / torch.cuda.mem_get_info()[1])
     try:
         parts = halving.run(work, [np.zeros((512, 512, 3), np.uint8)] * MAX_BATCH)
