@@ -17,11 +17,10 @@ from urllib.parse import urlsplit
 
 from PIL import Image
 
-from benchmarks.cameras import CAMERA_FPS, CLIP_FRAMES, pictures_at
+from benchmarks.footage import camera_clip
 from benchmarks.processes import cpu_name
 from tests.command import wait_until
 from tests.media import repeat
-from tests.rig.clip import encode
 from tests.rig.rtsp import rtsp_server
 from tests.service import Service
 
@@ -156,8 +155,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=8, help="of each measurement")
     options = parser.parse_args()
-    pictures = pictures_at(360, options.video, CLIP_FRAMES)
-    clip = encode(pictures[: len(pictures) // CAMERA_FPS * CAMERA_FPS], numbers=False)
+    clip = camera_clip(options.video, 360)
     Image.fromarray(pictures[0]).save(jpeg := io.BytesIO(), "JPEG")
     print(f"{options.video.name} on {cpu_name()}")
     with ExitStack() as stack:

@@ -1,5 +1,7 @@
 """What the pipeline is held against: the bare costs, and the textbook's way."""
 
+import multiprocessing
+import os
 import time
 from itertools import islice
 
@@ -12,6 +14,12 @@ from tinywatch.model.saved import Model
 from tinywatch.model.spec import ModelSpec
 
 RUN_LENGTH = 32
+
+
+def on_every_core(function, *args):
+    """A baseline runs with all cores busy, as the pipeline does."""
+    with multiprocessing.get_context("spawn").Pool(os.cpu_count()) as pool:
+        return pool.starmap(function, [args] * os.cpu_count(), chunksize=1)
 
 
 def _pictures(video, size):

@@ -6,34 +6,58 @@ python -m benchmarks.cameras VIDEO MODEL
 import argparse
 import gc
 import math
-import os
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from statistics import mean
+from typing import NamedTuple
 
-import av
 import numpy as np
 import onnx
 import psutil
 
-from benchmarks.baselines import bare_costs_ms, bare_decoding_ms
-from benchmarks.pipeline import on_every_core
+from benchmarks.baselines import bare_costs_ms, bare_decoding_ms, on_every_core
+from benchmarks.footage import CAMERA_FPS, as_file, camera_clip
 from benchmarks.processes import cpu_name, cpu_s, pss
-from tests.media import repeat
-from tests.rig.clip import encode
-from tests.rig.rtsp import rtsp_server
+from tests.rig.rtsp import Server, rtsp_server
 from tests.service import Service, recording
 from tinywatch.model.saved import Model
 
-CAMERA_FPS, FPS = 25, 5
-CLIP_FRAMES = 500
+FPS = 5
 PUBLISHERS = 7  # cameras share them. Their frames and keyframes are spread out in time
 SETTLING_S = 8
 MIN_DELIVERED, MAX_P99_S = 0.99, 0.25
+FIRST_STEP, FINEST_STEP = 1.2, 1.06
+
+
+class Rig(NamedTuple):
+    server: Server
+    players: list
+
+    def url(self, camera):
+        return self.server.url(camera % len(self.players), login="blank:")
+
+    def player(self, camera):
+        return self.players[camera % len(self.players)]
+
+
+class Arrivals(NamedTuple):
+    """Of one camera's events."""
+
+    frames: np.ndarray
+    read_s: np.ndarray
+    """When the contender had the frame."""
+    received_s: np.ndarray
+
+
+class Window(NamedTuple):
+    started_s: float
+    seconds: float
+    cores: float
+    rig_cores: float
+    pss_mb: float
 
 
 @dataclass(frozen=True)
@@ -49,7 +73,7 @@ class Round:
     """From the event's `time`, which is when FFmpeg had the whole frame."""
     first_event_s: float
     """The longest from a new camera's first keyframe."""
-    service_cores: float
+    cores: float
     rig_cores: float
     pss_mb: float
 
@@ -63,17 +87,9 @@ class Round:
             f" ({self.rates[0]:.1f} to {self.rates[1]:.1f} a second),"
             f" p99 {self.p99_s * 1000:4.0f} ms ({self.p99_from_time_s * 1000:3.0f} from `time`),"
             f" worst {self.worst_s * 1000:4.0f} ms,"
-            f" first event {self.first_event_s:.2f} s, cores {self.service_cores:.2f}"
+            f" first event {self.first_event_s:.2f} s, cores {self.cores:.2f}"
             f" + rig {self.rig_cores:.2f}, PSS {self.pss_mb:.0f} MB"
         )
-
-
-def pictures_at(height, video, count):
-    with av.open(str(video)) as container:
-        frames = islice(container.decode(video=0), count)
-        return [
-            one.to_ndarray(width=height * 16 // 9, height=height, format="rgb24") for one in frames
-        ]
 
 
 def variant(model, number, folder):
@@ -90,136 +106,141 @@ def variant(model, number, folder):
     return path
 
 
-def sent_moments(events, player):
+@contextmanager
+def rig_of(clips, folder):
+    """Cameras get the clips in turn."""
+    with ExitStack() as stack:
+        server = stack.enter_context(rtsp_server(folder))
+        published = (
+            server.publish(number, clip, delay_s=number / PUBLISHERS)
+            for number, clip in enumerate(clips * math.ceil(PUBLISHERS / len(clips)))
+        )
+        yield Rig(server, [*map(stack.enter_context, published)])
+
+
+def sent_moments(arrivals, player):
     """A connection's frame 0 is a keyframe, and the rig knows when it sent those."""
-    frames = np.array([event.frame for event in events])
-    assert (np.diff(frames) > 0).all(), "a camera reconnected"
-    offsets_s = frames / CAMERA_FPS
-    arrived_s = np.array([event.time.timestamp() for event in events])
+    assert (np.diff(arrivals.frames) > 0).all(), "a camera reconnected"
+    offsets_s = arrivals.frames / CAMERA_FPS
     # `time` may be a little early, as it takes off an estimate of the wait in the socket.
-    earliest_s = np.percentile(arrived_s - offsets_s, 10) + 0.1
+    earliest_s = np.percentile(arrivals.read_s - offsets_s, 10) + 0.1
     return player.keyframe_after(earliest_s) - player.clip.gop / CAMERA_FPS + offsets_s
 
 
-def measure(service, server, players, models, seconds, file=None):
+def watch(process, rig, seconds):
+    family = [process, *process.children(recursive=True)]
+    groups = family, [psutil.Process(), psutil.Process(rig.server.process.pid)]
+    before_s, started_s = [cpu_s(group) for group in groups], time.time()
+    time.sleep(seconds)
+    cores = [(cpu_s(group) - s) / seconds for group, s in zip(groups, before_s, strict=True)]
+    time.sleep(1)  # for the last events
+    return Window(started_s, seconds, *cores, pss(process) / 1e6)
+
+
+def judge(cameras, rig, window):
+    rates, delays_s, from_time_s, firsts_s = [], [], [], []
+    for number, one in enumerate(cameras):
+        sent_s = sent_moments(one, rig.player(number)) if len(one.frames) else one.frames
+        counted = (sent_s >= window.started_s) & (sent_s < window.started_s + window.seconds)
+        rates.append(counted.sum() / window.seconds)
+        delays_s += list((one.received_s - sent_s)[counted])
+        from_time_s += list((one.received_s - one.read_s)[counted])
+        firsts_s += list((one.received_s - sent_s + one.frames / CAMERA_FPS)[:1])
+    for player in rig.players:
+        player.check_rate()
+    delays_s, from_time_s = delays_s or [window.seconds], from_time_s or [window.seconds]
+    delays = np.percentile(delays_s, 99), max(delays_s), np.percentile(from_time_s, 99)
+    delivered, ends = np.minimum(rates, FPS).mean() / FPS, (min(rates), max(rates))
+    return Round(len(cameras), delivered, ends, *delays, max(firsts_s), *window[2:])
+
+
+def measure(service, rig, models, seconds, file=None, **settings):
     names = [f"camera-{number}" for number in range(len(models))]
     with service.client() as client, recording(client) as got:
         for number, (name, model) in enumerate(zip(names, models, strict=True)):
-            client.add_stream(name, server.url(number % PUBLISHERS), model=model)
+            client.add_stream(name, rig.url(number), model=model, **settings)
             time.sleep(0.1)
         if file:
             client.add_stream("file", file, model=models[0])
         time.sleep(SETTLING_S)
-        groups = service.family(), [psutil.Process(), psutil.Process(server.process.pid)]
-        before_s, started_s = [cpu_s(group) for group in groups], time.time()
-        time.sleep(seconds)
-        cores = [(cpu_s(group) - s) / seconds for group, s in zip(groups, before_s, strict=True)]
-        time.sleep(2)
-        memory = pss(service.process)
+        window = watch(psutil.Process(service.process.pid), rig, seconds)
         client.remove_stream(*names, *["file"] * bool(file))
     if file:
-        in_time = [started_s <= one < started_s + seconds for one in got.received_s["file"]]
+        in_time = [0 <= one - window.started_s < seconds for one in got.received_s["file"]]
         print(f"    the file ran at {sum(in_time) / seconds:.0f} frames a second")
-    counts, delays_s, from_time_s, firsts_s = [], [], [], []
-    for number, name in enumerate(names):
-        sent_s = sent_moments(got.detections[name], players[number % PUBLISHERS])
-        delay_s = got.received_s[name] - sent_s
-        counted = (sent_s >= started_s) & (sent_s < started_s + seconds)
-        counts.append(counted.sum())
-        delays_s += list(delay_s[counted])
-        times_s = np.array([event.time.timestamp() for event in got.detections[name]])
-        from_time_s += list((got.received_s[name] - times_s)[counted])
-        firsts_s.append(got.received_s[name][0] - sent_s[0] + got.detections[name][0].pts_s)
-    for player in players:
-        player.check_rate()
-    rates = min(counts) / seconds, max(counts) / seconds
-    delays = (
-        np.percentile(delays_s, 99),
-        max(delays_s),
-        np.percentile(from_time_s, 99),
-        max(firsts_s),
-    )
-    return Round(
-        len(names), mean(map(int, counts)) / FPS / seconds, rates, *delays, *cores, memory / 1e6
-    )
+    cameras = [
+        Arrivals(
+            np.array([event.frame for event in got.detections[name]]),
+            np.array([event.time.timestamp() for event in got.detections[name]]),
+            np.array(got.received_s[name]),
+        )
+        for name in names
+    ]
+    return judge(cameras, rig, window)
 
 
 def bare_camera_ms(clip, model, folder):
     """CPU a second of one camera: all frames decoded, and those that are due scaled and run."""
     (video := folder / "clip.nut").write_bytes(clip.content)
     decoding = mean(on_every_core(bare_decoding_ms, video))
-    costs = on_every_core(bare_costs_ms, video, model, CLIP_FRAMES)
+    costs = on_every_core(bare_costs_ms, video, model, clip.frames)
     scaled, engine = map(mean, zip(*costs, strict=True))
-    print(f"Bare CPU ms: decoding {decoding:.2f}, with scaling {scaled:.2f}, engine {engine:.2f}")
     return (CAMERA_FPS - FPS) * decoding + FPS * (scaled + engine)
+
+
+def report_most(run, count, allowed):
+    """Searches for the most cameras that `run` carries, from `count` on, and returns them."""
+    best, too_many = None, math.inf
+    while count and count < too_many:
+        print(f"  {(result := run(count))}", flush=True)
+        best, too_many = (result, too_many) if result.is_carried else (best, count)
+        if not best:
+            count = math.floor(
+                count / FIRST_STEP**2 if result.delivered < 0.9 else count / FIRST_STEP
+            )
+        elif too_many == math.inf:
+            count = math.ceil(count * FIRST_STEP)
+        else:
+            close = too_many <= max(best.cameras + 1, best.cameras * FINEST_STEP + 1)
+            count = 0 if close else (best.cameras + too_many) // 2
+    most, share = (best.cameras, 1 - best.rig_cores / psutil.cpu_count()) if best else (0, 1)
+    print(
+        f"  It carries {most}: {most / allowed / share:.0%} of what the bare costs allow"
+        f" with the rig's CPU apart, {most / allowed:.0%} without"
+    )
+    return most
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("video", type=Path, help="an MP4 file")
     parser.add_argument("model", type=Path)
-    parser.add_argument("--seconds", type=int, default=30, help="of each round")
-    parser.add_argument("--cameras", type=int, nargs="*", help="just these rounds")
-    parser.add_argument("--own-weights", action="store_true", help="with --cameras")
-    parser.add_argument("--no-snapshot", action="store_true")
+    parser.add_argument("--seconds", type=int, default=15, help="of each round")
     options = parser.parse_args()
     gc.disable()  # walking the recorded events would hold up the rig and the subscriber
-    pictures = pictures_at(360, options.video, CLIP_FRAMES)
-    clip = encode(pictures[: len(pictures) // CAMERA_FPS * CAMERA_FPS])
-    del pictures
-    rate = len(clip.content) * 8e-6 * CAMERA_FPS / clip.frames
-    print(f"{options.video.name} at 640×360, {CAMERA_FPS} fps and {rate:.1f} Mb/s, on {cpu_name()}")
-
+    clip = camera_clip(options.video, 360)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        allowed = os.cpu_count() * 1000 / bare_camera_ms(clip, options.model, folder)
-        print(f"The bare costs allow {allowed:.1f} cameras on all cores")
-        server = stack.enter_context(rtsp_server(folder))
-        players = [
-            stack.enter_context(server.publish(number, clip, delay_s=number / PUBLISHERS))
-            for number in range(PUBLISHERS)
-        ]
-        (config := folder / "config.yaml").write_text(
-            f"defaults: {{snapshot: {not options.no_snapshot}}}"
-        )
-        service = stack.enter_context(Service(folder, "--device", "cpu", "--config", config))
-        shared, own = Model.load(options.model), []
+        allowed = psutil.cpu_count() * 1000 / bare_camera_ms(clip, options.model, folder)
+        print(f"{options.video.name} at 360p, on {cpu_name()}. The bare costs allow {allowed:.1f}")
+        rig = stack.enter_context(rig_of([clip], folder))
+        service = stack.enter_context(Service(folder, "--device", "cpu"))
+        client, model = stack.enter_context(service.client()), Model.load(options.model)
+        shared = client.add_model(options.model).name
 
-        def attempt(count, *, own_weights=False, file=None):
-            while own_weights and len(own) < count:
-                own.append(variant(shared, len(own), folder))
-            with service.client() as client:
-                paths = own[:count] if own_weights else [options.model]
-                names = [client.add_model(path).name for path in paths]
-            models = names if own_weights else names * count
-            result = measure(service, server, players, models, options.seconds, file)
-            print(f"  {result}", flush=True)
-            return result
+        def run(count, file=None):
+            return measure(service, rig, [shared] * count, options.seconds, file)
 
-        if options.cameras:
-            for count in options.cameras:
-                attempt(count, own_weights=options.own_weights)
-            return
-        carried = {}
-        for title, own_weights in (("One model", False), ("A model for each camera", True)):
-            print(title)
-            count, step, carried[title] = math.ceil(allowed / 3), math.ceil(allowed / 40), None
-            while (result := attempt(count, own_weights=own_weights)).is_carried:
-                carried[title], count = result, count + step
-            while not carried[title]:
-                count = max(1, count - step)
-                result = attempt(count, own_weights=own_weights)
-                carried[title] = result if result.is_carried or count == 1 else None
-            most, share = carried[title].cameras, 1 - carried[title].rig_cores / os.cpu_count()
-            print(
-                f"  It carries {most}: {most / allowed / share:.0%} of what the bare costs allow"
-                f" with the rig's CPU apart (target ≥ 60%), {most / allowed:.0%} without"
-            )
-        most = carried["One model"].cameras
-        print("Twice the load (target: the worst lag under 1 s)")
-        attempt(2 * most)
+        few, many = run(4), run(24)
+        print(f"MB for each added camera (target ≤ 8): {(many.pss_mb - few.pss_mb) / 20:.1f}")
+        own = [client.add_model(variant(model, number, folder)).name for number in range(24)]
+        each = measure(service, rig, own, options.seconds)
+        print(f"MB for each added model: {(each.pss_mb - many.pss_mb) / 24:.1f}")
+        print("With the defaults, which make snapshots")
+        most = report_most(run, math.ceil(allowed / 2), allowed)
+        print(f"Twice the load (target: the worst lag under 1 s)\n  {run(2 * most)}")
         print("Half the load, beside a file")
-        attempt(most // 2, file=repeat(options.video, folder / "long.mp4", 60))
+        print(f"  {run(most // 2, as_file(clip, folder / 'long.mp4', 30_000))}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.cameras import pictures_at
+from benchmarks.footage import pictures_at
 from tests.churn import add_and_remove, holdings, reconnect
 from tests.rig.clip import encode
 from tests.rig.proxy import faulty_proxy

@@ -1,64 +1,51 @@
-"""Speed and memory of `tinywatch detect` on the CPU, beside the bare costs of the same run.
+"""`tinywatch detect` on one long file: its use of two cores, what skipping saves, and its memory.
 
 python -m benchmarks.pipeline VIDEO MODEL
 """
 
 import argparse
 import math
-import multiprocessing
-import os
-import subprocess
 import tempfile
-import time
+from collections import defaultdict
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
 
-import av
+from benchmarks.baselines import on_every_core, textbook_loop_ms
+from benchmarks.footage import CAMERA_FPS, as_file, camera_clip
+from benchmarks.processes import cpu_name, peak_memory_mb, spread, throughput
 
-from benchmarks.baselines import bare_costs_ms, textbook_loop_ms
-from benchmarks.processes import TINYWATCH, cpu_name, peak_memory_mb, throughput
-from tests.media import repeat
-
-FRAMES = 6000
-BARE_FRAMES = 1000
+FRAMES = {360: 3000, 1080: 1000}
+SAMPLED_FRAMES = 5000
 TEXTBOOK_FRAMES = 40
+ONE_CORE = "taskset", "--cpu-list", "0"
 
 
-def on_every_core(function, *args):
-    """A baseline runs with all cores busy, as the pipeline does."""
-    with multiprocessing.get_context("spawn").Pool(os.cpu_count()) as pool:
-        return pool.starmap(function, [args] * os.cpu_count(), chunksize=1)
-
-
-def help_s():
-    started_s = time.perf_counter()
-    subprocess.run([TINYWATCH, "--help"], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - started_s
-
-
-def measure_round(jobs, model):
-    long = jobs["1 file"][0][0]
-    decoding, engine = map(
-        mean, zip(*on_every_core(bare_costs_ms, long, model, BARE_FRAMES), strict=True)
-    )
-    textbook = mean(on_every_core(textbook_loop_ms, long, model, TEXTBOOK_FRAMES))
-    figures = {
-        "bare decoding and scaling, CPU ms": decoding,
-        "bare engine, CPU ms": engine,
-        "textbook loop, CPU ms": textbook,
-    }
-    for name, (files, frames) in jobs.items():
-        run = throughput(files, model, frames)
+def measure_round(video, model, folder):
+    figures = {}
+    for height, frames in FRAMES.items():
+        file = as_file(camera_clip(video, height), folder / "file.mp4", frames)
+        frames_wanted = [file, "--frames", f":{frames}"]
+        one, both = (throughput(frames_wanted, model, frames, way) for way in (ONE_CORE, ()))
+        textbook_ms = mean(on_every_core(textbook_loop_ms, file, model, TEXTBOOK_FRAMES))
         figures |= {
-            f"{name}: CPU ms a frame": run.cpu_ms_per_frame,
-            f"{name}: over the bare costs (target ≤ 1.3)": run.cpu_ms_per_frame
-            / (decoding + engine),
-            f"{name}: textbook loop over ours (≥ 10)": textbook / run.cpu_ms_per_frame,
-            f"{name}: frames a second": run.frames_per_s,
-            f"{name}: busy cores": run.busy_cores,
-            f"{name}: first event, s (≤ 8)": run.first_event_s,
+            f"{height}p: frames a second": both.frames_per_s,
+            f"{height}p: over one core (target ≥ 1.7)": both.frames_per_s / one.frames_per_s,
+            f"{height}p: textbook loop's CPU over ours": textbook_ms / both.cpu_ms_per_frame,
+            f"{height}p: launch to first event, s": both.first_event_s,
         }
-    return figures | {"--help, s (≤ 0.3)": help_s()}
+    for name, still, fps, lazy in (
+        ("--fps 5", False, 5, ()),
+        ("--fps 1", False, 1, ()),
+        ("--fps 5 --lazy, still", True, 5, ["--lazy"]),
+    ):
+        count = SAMPLED_FRAMES if fps == 1 else FRAMES[1080]
+        file = as_file(camera_clip(video, 1080, still=still), folder / "file.mp4", count)
+        arguments = [file, "--frames", f":{count}", "--fps", str(fps), *lazy]
+        run = throughput(arguments, model, math.ceil(count * fps / CAMERA_FPS))
+        figures[f"1080p, {name}: CPU ms a second of video"] = run.cpu_ms_per_frame * fps
+    return figures | {
+        "1080p, all frames: CPU ms a second of video": both.cpu_ms_per_frame * CAMERA_FPS
+    }
 
 
 def main():
@@ -66,34 +53,19 @@ def main():
     parser.add_argument("video", type=Path, help="an MP4 file")
     parser.add_argument("model", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--no-memory", action="store_true")
     options = parser.parse_args()
-    with av.open(str(options.video)) as container:
-        stream = container.streams.video[0]
-        length = stream.frames
-        print(f"{options.video.name}, {stream.width}×{stream.height}, on {cpu_name()}")
-
-    with tempfile.TemporaryDirectory() as folder:
-
-        def lasting(frames):
-            times = math.ceil(frames / length)
-            return repeat(options.video, Path(folder, f"{times}.mp4"), times), times * length
-
-        (long, long_frames), (short, short_frames) = lasting(FRAMES), lasting(FRAMES / 16)
-        jobs = {"1 file": ([long], long_frames), "16 files": ([short] * 16, 16 * short_frames)}
-        rounds = [measure_round(jobs, options.model) for _ in range(options.rounds)]
-        for name in rounds[0]:
-            values = [figures[name] for figures in rounds]
-            print(f"{name:48}{median(values):8.2f}  ({min(values):.2f} to {max(values):.2f})")
-        if options.no_memory:
-            return
-        once, frames = lasting(FRAMES / 3)
-        for name, files in (
-            ("16 files (≤ 2,500)", [short] * 16),
-            (f"1 file of {frames:,} frames", [once]),
-            (f"1 file of {10 * frames:,} frames", [lasting(10 * frames)[0]]),
-        ):
-            print(f"{'peak PSS, MB: ' + name:48}{peak_memory_mb(files, options.model):8.0f}")
+    print(f"{options.video.name}, on {cpu_name()}")
+    with tempfile.TemporaryDirectory() as name:
+        rounds, folder = defaultdict(list), Path(name)
+        for _ in range(options.rounds):
+            for title, figure in measure_round(options.video, options.model, folder).items():
+                rounds[title].append(figure)
+        for title, figures in rounds.items():
+            print(f"{title:56}{spread(figures)}", flush=True)
+        for files, frames in (16, 500), (1, 2000), (1, 20_000):
+            file = as_file(camera_clip(options.video, 360), folder / "file.mp4", frames)
+            title = f"peak PSS, MB: {files} × {frames:,} frames at 360p"
+            print(f"{title:56}{peak_memory_mb([file] * files, options.model):.0f}")
 
 
 if __name__ == "__main__":

@@ -10,10 +10,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import psutil
 
 TINYWATCH = Path(sys.executable).with_name("tinywatch")
+ISOLATED = ["unshare", "-n", "sh", "-c", 'ip link set lo up; exec "$@"', "sh"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ def cpu_name():
     return platform.machine()
 
 
+def spread(values, digits=2):
+    """The median, and the range."""
+    low, middle, high = (f"{one(values):.{digits}f}" for one in (min, median, max))
+    return f"{middle} ({low} to {high})" if len(values) > 1 else middle
+
+
 def pss(process):
     total = 0
     with suppress(psutil.NoSuchProcess):
@@ -47,15 +55,15 @@ def pss(process):
     return total
 
 
-def _detect(files, model, stderr):
-    command = [TINYWATCH, "detect", *files, "--model", model, "--device", "cpu"]
+def _detect(arguments, model, stderr, prefix=()):
+    command = [*prefix, TINYWATCH, "detect", *arguments, "--model", model, "--device", "cpu"]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr)
 
 
-def throughput(files, model, frames):
+def throughput(arguments, model, frames, prefix=()):
     """From the line that names the engine, before any file is open, to the last event."""
     launched_s = time.perf_counter()
-    with _detect(files, model, subprocess.PIPE) as process:
+    with _detect(arguments, model, subprocess.PIPE, prefix) as process:
         assert process.stderr.readline().startswith(b"Detectors")
         process.send_signal(signal.SIGSTOP)
         root = psutil.Process(process.pid)

@@ -15,11 +15,10 @@ from statistics import median
 
 import av
 
-from benchmarks.cameras import CAMERA_FPS, PUBLISHERS, measure, pictures_at
+from benchmarks.cameras import measure, rig_of
+from benchmarks.footage import camera_clip
 from benchmarks.processes import cpu_name, throughput
 from tests.media import repeat
-from tests.rig.clip import encode
-from tests.rig.rtsp import rtsp_server
 from tests.service import Service
 from tests.traffic import HEIGHT, MONDAY, WIDTH, noisy, rules_of
 from tinywatch.pipeline.events import json_lines
@@ -107,22 +106,18 @@ def in_the_pipeline(video, model, folder):
 
 
 def beside_snapshots(video, model, folder):
-    clip, large = (encode(pictures_at(side, video, 250), numbers=False) for side in (360, 1080))
+    clip, large = (camera_clip(video, side) for side in (360, 1080))
     grid = {"lines": {f"l{n}": [(n / 20, 0), (n / 20, 1)] for n in range(1, 20)}}
     with ExitStack() as stack:
-        server = stack.enter_context(rtsp_server(folder))
-        players = [
-            stack.enter_context(server.publish(n, clip, delay_s=n * 3.6 / CAMERA_FPS))
-            for n in range(PUBLISHERS)
-        ]
-        stack.enter_context(server.publish("large", large))
+        rig = stack.enter_context(rig_of([clip], folder))
+        stack.enter_context(rig.server.publish("large", large))
         service = stack.enter_context(Service(folder))
         client = stack.enter_context(service.client())
-        client.add_stream("busy", server.url("large"), model=model, **grid)
+        client.add_stream("busy", rig.server.url("large"), model=model, **grid)
         for snapshot in False, True, False, True:
             client.update_stream("busy", snapshot=snapshot)
             before, started_s = {*service.home.rglob("*.jpg")}, time.monotonic()
-            result = measure(service, server, players, [model] * QUIET_CAMERAS, 30)
+            result = measure(service, rig, [model] * QUIET_CAMERAS, 30)
             sizes = [path.stat().st_size for path in {*service.home.rglob("*.jpg")} - before]
             rate = len(sizes) / (time.monotonic() - started_s)
             print(f"1080p snapshots {snapshot}, {rate:.1f} a second in all: {result}")

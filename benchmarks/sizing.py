@@ -12,7 +12,8 @@ from statistics import mean
 
 import numpy as np
 
-from benchmarks.cameras import CAMERA_FPS, SETTLING_S, pictures_at
+from benchmarks.cameras import SETTLING_S
+from benchmarks.footage import CAMERA_FPS, pictures_at
 from benchmarks.processes import cpu_name, cpu_s, pss
 from tests.rig.clip import encode
 from tests.rig.rtsp import rtsp_server

@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.processes import ISOLATED
 from tests.toy import rectangles
 from tinywatch.model.boxes import xyxy_to_cxcywh
 from tinywatch.model.decoding import Query
 from tinywatch.model.engine import load_engine
 from tinywatch.model.reference import open_model
 
-ISOLATED = ["unshare", "-n", "sh", "-c", 'ip link set lo up; exec "$@"', "sh"]
 SIZES = [(640, 360), (301, 457), (128, 96), (1280, 720)]
 
 

@@ -21,7 +21,8 @@ KEYFRAME_EVERY_S = 1.75
 MAX_RESTING_PACKETS = 64  # catching up on more would take longer than a camera may wait
 MAX_RESTING_S = 5.0
 USUAL_PACKETS = 100
-STIR = 1.2
+RUN_PACKETS = 3  # one large packet says little, as an encoder's own rhythm makes those
+STIR = 1.3
 STIR_BYTES = 40
 
 
@@ -76,6 +77,7 @@ class Rest:
         """Sizes from while the scene was still."""
         self._heard: list[int] = []
         self._most_bytes = 0.0
+        self._run = 0
         self._stirred = self._keyframe = self._was_keyframe = False
         self._looked_s = 0.0
         self._still_from_s = math.inf
@@ -86,14 +88,15 @@ class Rest:
             self._keyframe = True
         else:
             self._heard.append(size)
-            self._stirred |= size > self._most_bytes
+            self._run = self._run + 1 if size > self._most_bytes else 0
+            self._stirred |= self._run >= RUN_PACKETS
         self._was_keyframe = is_keyframe
 
     def look(self, now_s: float, *, unchanged: bool) -> None:
         """After a picture was decoded."""
-        if unchanged:
+        if unchanged and self._heard:
             self._usual += self._heard
-            self._most_bytes = STIR * max(self._usual, default=0) + STIR_BYTES
+            self._most_bytes = STIR * sorted(self._usual)[len(self._usual) * 3 // 4] + STIR_BYTES
         self._still_from_s = min(self._still_from_s, now_s) if unchanged else math.inf
         self._heard, self._stirred, self._keyframe, self._looked_s = [], False, False, now_s
 

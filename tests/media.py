@@ -50,7 +50,7 @@ def repeat(video, path, times):
     """The same packets again and again."""
     with av.open(str(video)) as source, av.open(str(path), "w") as target:
         stream = target.add_stream_from_template(source.streams.video[0])
-        length = source.streams.video[0].duration
+        length = source.streams.video[0].duration or 0
         for turn in range(times):
             source.seek(0)
             for packet in source.demux(video=0):

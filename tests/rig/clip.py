@@ -4,7 +4,7 @@ import io
 import time
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import count
+from itertools import chain, count
 
 import av
 import numpy as np
@@ -49,19 +49,22 @@ class Clip:
         return av.open(io.BytesIO(self.content))
 
 
-def encode(pictures, codec="h264", *, fps=25, gop=25, b_frames=0, numbers=True):
+def encode(pictures, codec="h264", *, fps=25, gop=25, b_frames=0, numbers=True, rate_mbps=None):
     """As cameras do: a keyframe at a fixed interval, with the parameter sets in front of it."""
     name, pix_fmt, options = ENCODERS[codec]
-    buffer = io.BytesIO()
+    if rate_mbps:  # a constant rate, where otherwise the quality is constant
+        options = options | dict.fromkeys(("b", "maxrate", "bufsize"), f"{rate_mbps}M")
+    buffer, pictures = io.BytesIO(), iter(pictures)
+    first = next(pictures)
     with av.open(buffer, "w", "nut") as container:
         stream = container.add_stream(name, fps, options | {"g": str(gop), "bf": str(b_frames)})
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.height, stream.width = first.shape[:2]
         stream.pix_fmt = pix_fmt
-        for number, picture in enumerate(pictures):
+        for number, picture in enumerate(chain([first], pictures)):
             frame = av.VideoFrame.from_ndarray(stamp(picture, number) if numbers else picture)
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
-    return Clip(buffer.getvalue(), len(pictures), fps, 1 if codec == "mjpeg" else gop)
+    return Clip(buffer.getvalue(), number + 1, fps, 1 if codec == "mjpeg" else gop)
 
 
 class Player:
