@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from PIL import Image
 
-from benchmarks.footage import camera_clip
+from benchmarks.footage import camera_clip, pictures_at
 from benchmarks.processes import cpu_name
 from tests.command import wait_until
 from tests.media import repeat
@@ -156,7 +156,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=8, help="of each measurement")
     options = parser.parse_args()
     clip = camera_clip(options.video, 360)
-    Image.fromarray(pictures[0]).save(jpeg := io.BytesIO(), "JPEG")
+    Image.fromarray(next(pictures_at(360, options.video, 1))).save(jpeg := io.BytesIO(), "JPEG")
     print(f"{options.video.name} on {cpu_name()}")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -16,6 +16,7 @@ from tinywatch.model.boxes import shared_area
 from tinywatch.model.dataset import Dataset, spread
 from tinywatch.model.network import Folded, TinySSD, weights_of
 from tinywatch.model.recipe import Recipe
+from tinywatch.model.rewriting import quicken
 from tinywatch.model.saved import AnyModel, Model
 from tinywatch.model.spec import ModelSpec, Spec
 from tinywatch.model.tiling import grid_of
@@ -84,6 +85,7 @@ def to_int8_model(model: Model, calibration: Sequence[Picture]) -> Model:
         )
         graph = onnx.load(target)
     _read_pixels_as_quantized(graph.graph)
+    quicken(graph)
     return replace(model, onnx=graph.SerializeToString(), onnx_precision="int8")
 
 
@@ -98,9 +100,6 @@ def _read_pixels_as_quantized(graph: onnx.GraphProto) -> None:
     graph.node.insert(
         0, onnx.helper.make_node("Transpose", [name], dequantize.input[:1], perm=[0, 3, 1, 2])
     )
-    used = {name for node in graph.node for name in node.input}
-    for unused in [one for one in graph.initializer if one.name not in used]:
-        graph.initializer.remove(unused)
     values = dict(zip(dequantize.input[1:], (np.float32(1 / 255), np.uint8(0)), strict=True))
     for constant in graph.initializer:
         if constant.name in values:

@@ -9,10 +9,11 @@ import site
 import socket
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from tinywatch.model.errors import TinywatchError, UsageError
@@ -34,6 +35,9 @@ EMBEDDED = {
 }
 LEAN_SYSTEM = {
     "enable_worker_prestart": False,  # one idle process for each core
+    # A node's first try to reach its own store comes too soon, and the second a second later.
+    "raylet_client_connect_timeout_milliseconds": 25,
+    "raylet_client_num_connect_attempts": 400,
     # Bookkeeping for a dashboard that is not there.
     "enable_metrics_collection": False,
     "enable_timeline": False,
@@ -45,6 +49,8 @@ EMBEDDED_SYSTEM = LEAN_SYSTEM | {
     "raylet_report_resources_period_milliseconds": 1000,
     "memory_monitor_refresh_ms": 0,
 }
+# The autoscaler's monitor, the forwarding of logs, and the head of a dashboard that is off.
+UNNEEDED = "start_monitor", "start_log_monitor", "start_api_server"
 
 
 @dataclass(frozen=True)
@@ -178,7 +184,7 @@ def _embedded(scratch: Path, store_bytes: int) -> Iterator[None]:
         clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         tokens.reset_cache()
         try:
-            with _environment(private_home(scratch) | mark):
+            with _environment(private_home(scratch) | mark), _without_helpers():
                 ray.init(
                     "local",
                     include_dashboard=False,
@@ -193,6 +199,13 @@ def _embedded(scratch: Path, store_bytes: int) -> Iterator[None]:
             ray.shutdown(wait_for_processes=True)
             ray_constants.ENABLE_RAY_CLUSTER = clusters_enabled
             tokens.reset_cache()
+
+
+def _without_helpers() -> AbstractContextManager[object]:
+    """Ray has no option to leave these out, and they take a third of its start and its memory."""
+    from ray._private.node import Node
+
+    return patch.multiple(Node, create=True, **dict.fromkeys(UNNEEDED, lambda *_, **__: None))
 
 
 def _join(address: str) -> None:
