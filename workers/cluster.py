@@ -9,10 +9,11 @@ import site
 import socket
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
@@ -201,11 +202,12 @@ def _embedded(scratch: Path, store_bytes: int) -> Iterator[None]:
             tokens.reset_cache()
 
 
-def _without_helpers() -> AbstractContextManager[object]:
+def _without_helpers() -> Any:
     """Ray has no option to leave these out, and they take a third of its start and its memory."""
     from ray._private.node import Node
 
-    return patch.multiple(Node, create=True, **dict.fromkeys(UNNEEDED, lambda *_, **__: None))
+    nothing: dict[str, Any] = dict.fromkeys(UNNEEDED, lambda *_, **__: None)
+    return patch.multiple(Node, create=True, **nothing)
 
 
 def _join(address: str) -> None:
