@@ -111,8 +111,9 @@ def rig_of(clips, folder):
     """Cameras get the clips in turn."""
     with ExitStack() as stack:
         server = stack.enter_context(rtsp_server(folder))
+        first_s = time.time() + 1  # one origin, as connecting takes each of them a while
         published = (
-            server.publish(number, clip, delay_s=number / PUBLISHERS)
+            server.publish(number, clip, started_s=first_s + number / PUBLISHERS)
             for number, clip in enumerate(clips * math.ceil(PUBLISHERS / len(clips)))
         )
         yield Rig(server, [*map(stack.enter_context, published)])

@@ -1,5 +1,8 @@
 """Changes to an int8 graph that keep its results, and spare ONNX Runtime its slow kernels."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
@@ -55,7 +58,7 @@ def _gather_instead(
         return
     sides = zip(shapes[resize.input[0]][2:], shapes[name][2:], strict=True)
     rows, columns = (np.arange(new) * old // new for old, new in sides)
-    steps = [
+    steps: list[tuple[str, Sequence[str], dict[str, Any]]] = [
         ("Transpose", [], {"perm": TO_CHANNELS_LAST}),
         ("Gather", [_constant(graph, f"{name}/columns", columns)], {"axis": 2}),
         ("Gather", [_constant(graph, f"{name}/rows", rows)], {"axis": 1}),
@@ -68,7 +71,7 @@ def _gather_instead(
         target = name if number == len(steps) - 1 else f"{name}/{number}"
         graph.node.insert(
             place + number, make_node(kind, [source, *others], [target], **attributes)
-        )  # type: ignore[arg-type]
+        )
         source = target
 
 

@@ -27,14 +27,14 @@ class Server:
         return f"rtsp://{login}@{self.host}:{port or self.port}/{path}"
 
     @contextmanager
-    def publish(self, path, clip, *, delay_s=0.0):
+    def publish(self, path, clip, *, delay_s=0.0, started_s=None):
         """Yields the Player, whose rate is checked when the block ends."""
         stop = threading.Event()
         url, options = f"rtsp://{self.host}:{self.port}/{path}", {"rtsp_transport": "tcp"}
         with clip.open() as source, av.open(url, "w", "rtsp", options) as target:
             stream = target.add_stream_from_template(source.streams.video[0])
             target.start_encoding()
-            player = Player(clip, stop, time.time() + delay_s)
+            player = Player(clip, stop, started_s or time.time() + delay_s)
 
             def send():
                 for packet in player.packets():
