@@ -22,7 +22,7 @@ MAX_RESTING_PACKETS = 64  # catching up on more would take longer than a camera 
 MAX_RESTING_S = 5.0
 USUAL_PACKETS = 100
 RUN_PACKETS = 3  # one large packet says little, as an encoder's own rhythm makes those
-STIR = 1.3
+STIR = 2.0  # at a constant bit rate, a still scene's own packets swing by half
 STIR_BYTES = 40
 
 
