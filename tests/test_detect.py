@@ -71,6 +71,17 @@ def test_the_demo_finds_the_people_and_cars_of_four_cameras(street, demo_events)
         assert ap50(found, truths, 2) > 0.6
 
 
+def test_lazy_gives_the_same_boxes_and_says_which_are_carried_over(street, model, tmp_path):
+    pictures = pictures_of(street / "north.mp4")[::40]
+    video = write_video(tmp_path / "stills.mp4", [one for one in pictures for _ in range(9)])
+    events = by_stream(run("detect", video, "--model", model, "--lazy").stdout)["stills"]
+    assert [one["carried"] for one in events] == ([False] + [True] * 8) * len(pictures)
+    assert any(one["detections"] for one in events)
+    assert all(
+        np.array_equal(boxes(one), boxes(events[n // 9 * 9])) for n, one in enumerate(events)
+    )
+
+
 def test_the_annotated_video_has_every_frame_with_its_own_boxes(street, demo_events):
     plain, drawn = pictures_of(street / "north.mp4"), pictures_of(street / "annotated-north.mp4")
     assert len(drawn) == len(plain)

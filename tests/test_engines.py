@@ -46,6 +46,16 @@ def test_the_int8_engine_agrees_with_eager_pytorch(toy, exact):
     assert_finds_the_same(found, expected, sure=0.5, min_iou=0.7, score_tolerance=0.1)
 
 
+def test_the_rewritten_graph_gives_the_same_numbers(toy, exact, monkeypatch):
+    quick = export.to_int8_model(exact, toy.data.pictures[:8]).onnx
+    monkeypatch.setattr(export, "quicken", lambda _: None)
+    plain = export.to_int8_model(exact, toy.data.pictures[:8]).onnx
+    assert (b"wide_pixels" in quick, b"Resize" in quick, b"Resize" in plain) == (True, False, True)
+    feed = {"pictures": toy.unseen.pictures[:1]}
+    outputs = (open_session(graph).run(None, feed) for graph in (quick, plain))
+    assert all(map(np.array_equal, *outputs))
+
+
 def test_int8_needs_a_measured_cost_under_a_hundredth():
     assert Scores(0.9, 0.891).int8_holds
     assert not Scores(0.9, 0.889).int8_holds

@@ -12,6 +12,7 @@ from tests.rig.clip import encode, number_in, stamp
 from tests.rig.http import http_camera
 from tests.watching import SIZE, watching
 from tinywatch.pipeline import reconnect
+from tinywatch.pipeline.decoder import Decoder
 from tinywatch.pipeline.health import is_blank
 
 FRAMES = 50
@@ -73,6 +74,24 @@ def test_holding_packets_gives_the_pictures_of_decoding_each_at_once(rtsp, camer
         every = {number_in(shot.picture): shot.picture for shot in plain.shots}
     assert len(every) == FRAMES
     assert all(np.array_equal(shot.picture, every[number_in(shot.picture)]) for shot in sampled)
+
+
+def test_a_lazy_camera_decodes_little_of_a_still_scene_and_catches_up(rtsp, pictures, monkeypatch):
+    decode, decoded = Decoder.decode, []
+    monkeypatch.setattr(Decoder, "decode", lambda *given: decoded.append(0) or decode(*given))
+    scene = [pictures[0]] * 112 + pictures[1:39]
+    with (
+        rtsp.publish("still", encode(scene, numbers=False), delay_s=1.5),
+        watching(rtsp.url("still"), lazy=True) as watch,
+    ):
+        wait_until(lambda: len(watch.shots) >= 30)
+    shots = watch.shots[:30]
+    assert set(np.diff([shot.frame for shot in shots[2:]])) == {5}
+    assert np.diff([shot.pts_s for shot in shots[2:]]) == pytest.approx(0.2, abs=0.05)
+    assert all(shot.like for shot in shots[3:23])
+    assert not any(shot.like for shot in shots[23:])
+    assert all(np.abs(one.picture.astype(int) - scene[one.frame]).mean() < 8 for one in shots)
+    assert len(decoded) < 90
 
 
 def test_motion_jpeg_is_sampled_by_the_clock_through_a_change_of_size(pictures):

@@ -121,6 +121,20 @@ def test_a_cameras_boxes_are_those_of_its_frames_at_either_size(client, got, sce
     assert min(map(np.mean, hits.values())) > 0.8
 
 
+def test_a_lazy_camera_carries_its_boxes_over_and_says_so(client, got, rtsp, scene):
+    picture = next(one for one, truth in zip(*scene, strict=True) if len(truth.labels) == 2)
+    with rtsp.publish("parked", encode([picture] * 25, numbers=False)):
+        client.add_stream("parked", rtsp.url("parked"), model="toy", lazy=True)
+        events = got.next_detections("parked", 14)[-8:]
+        assert all(one.carried and one.detections == events[0].detections for one in events)
+        assert all(box.track for box in events[0].detections)
+        assert_none_missed(got.detections["parked"])
+        assert client.evidence(got.next_change("parked", "object.appeared", 0).snapshot)
+        assert client.stream("parked").carried > 3
+        client.update_stream("parked", lazy=False)
+        wait_until(lambda: not got.detections["parked"][-1].carried, 5)
+
+
 def test_a_slow_or_blank_camera_is_degraded_until_it_recovers(client, got, rtsp, scene):
     black = [np.zeros_like(scene[0][0])] * 25
     with (

@@ -107,7 +107,10 @@ def _service(url: str | None) -> Check:
 
 
 def _ray(address: str | None) -> Check:
-    with scratch_folder() as scratch, ray_cluster(address, scratch, object_store_bytes(1)):
+    with (
+        scratch_folder() as scratch,
+        ray_cluster(address, scratch, object_store_bytes(1), trains=False),
+    ):
         import ray
 
         task = ray.remote(lambda: prepare_device("cpu")).options(num_cpus=0)

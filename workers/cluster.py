@@ -50,8 +50,8 @@ EMBEDDED_SYSTEM = LEAN_SYSTEM | {
     "raylet_report_resources_period_milliseconds": 1000,
     "memory_monitor_refresh_ms": 0,
 }
-# The autoscaler's monitor, the forwarding of logs, and the head of a dashboard that is off.
-UNNEEDED = "start_monitor", "start_log_monitor", "start_api_server"
+UNNEEDED = "start_monitor", "start_log_monitor"  # the autoscaler's, and the forwarding of logs
+ONLY_FOR_TRAINING = "start_api_server"  # without it, Ray Train hangs at its end
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ class Room:
 
 
 @contextmanager
-def ray_cluster(address: str | None, scratch: Path, store_bytes: int) -> Iterator[None]:
+def ray_cluster(
+    address: str | None, scratch: Path, store_bytes: int, *, trains: bool = True
+) -> Iterator[None]:
     """Connects to Ray for the block. A connection that the program already has is used as it is."""
     with ExitStack() as stack:
         stack.enter_context(_environment(QUIET))
@@ -82,7 +84,7 @@ def ray_cluster(address: str | None, scratch: Path, store_bytes: int) -> Iterato
                 stack.callback(ray.shutdown)
                 _join(address)
             else:
-                stack.enter_context(_embedded(scratch, store_bytes))
+                stack.enter_context(_embedded(scratch, store_bytes, trains))
             if callable(on_terminate) and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray's own prints a native stack
         try:
@@ -173,7 +175,7 @@ def explain(error: BaseException) -> TinywatchError:
 
 
 @contextmanager
-def _embedded(scratch: Path, store_bytes: int) -> Iterator[None]:
+def _embedded(scratch: Path, store_bytes: int, trains: bool) -> Iterator[None]:
     import ray
     from ray._private import ray_constants
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -185,7 +187,7 @@ def _embedded(scratch: Path, store_bytes: int) -> Iterator[None]:
         clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         tokens.reset_cache()
         try:
-            with _environment(private_home(scratch) | mark), _without_helpers():
+            with _environment(private_home(scratch) | mark), _without_helpers(trains):
                 ray.init(
                     "local",
                     include_dashboard=False,
@@ -202,11 +204,12 @@ def _embedded(scratch: Path, store_bytes: int) -> Iterator[None]:
             tokens.reset_cache()
 
 
-def _without_helpers() -> Any:
-    """Ray has no option to leave these out, and they take a third of its start and its memory."""
+def _without_helpers(trains: bool) -> Any:
+    """Ray has no option to leave these out, and each takes 50 MB and half a second of CPU."""
     from ray._private.node import Node
 
-    nothing: dict[str, Any] = dict.fromkeys(UNNEEDED, lambda *_, **__: None)
+    names = UNNEEDED if trains else (*UNNEEDED, ONLY_FOR_TRAINING)
+    nothing: dict[str, Any] = dict.fromkeys(names, lambda *_, **__: None)
     return patch.multiple(Node, create=True, **nothing)
 
 

@@ -33,7 +33,7 @@ def start_pipeline(
 ) -> Iterator[tuple[Sequence[Worker], str]]:
     """Yields the stream workers, and a line on the detectors."""
     detectors = min(os.cpu_count() or 1, job.most_detectors(on_gpu=False))
-    with ray_cluster(ray, scratch, object_store_bytes(detectors)):
+    with ray_cluster(ray, scratch, object_store_bytes(detectors), trains=False):
         from tinywatch.workers.crew import start_crew  # imports Ray, so only after its settings
 
         rooms = room(this_node_only=True), room(this_node_only=is_local(redis_url) or not ray)
