@@ -10,7 +10,6 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, chdir
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
@@ -23,10 +22,10 @@ from tests.command import run, wait_until
 from tests.media import write_video
 from tests.receivers import Receiver
 from tests.rig.rtsp import rtsp_server
-from tests.servers import publish
+from tests.servers import commit
 from tests.service import Service
 from tinywatch.model.saved import Model
-from tinywatch.pipeline.store import Store
+from tinywatch.pipeline.store import Claim, Position, Store
 
 SIZES = {
     "small": SimpleNamespace(streams=2, events=100, zones=1, height=360, scene="tud-campus"),
@@ -35,7 +34,9 @@ SIZES = {
     ),
 }
 CALLS = 5
+FILE_FRAMES = 5
 ONE = "streams/gate"
+ONCE = "POST streams", "DELETE streams/new", "POST models/shared@1/rollback"
 
 
 class Table:
@@ -107,11 +108,10 @@ def time_commands(table, world):
 
 
 def time_client(table, world):
-    client, event, names = world.client, world.event, count()
+    client, event = world.client, world.event
     for name, *arguments in (
         *[(name,) for name in ("status", "streams", "find_streams", "models", "sinks", "history")],
         *[(name, "gate") for name in ("stream", "counts", "counts_over_time", "disarm", "arm")],
-        ("update_stream", "gate"),
         ("preview", "gate"),
         ("evidence", event.snapshot),
         ("mark_event", event),
@@ -119,11 +119,12 @@ def time_client(table, world):
         ("wait", "file-0"),
         ("scale", 2),
         ("model", "shared"),
-        ("rollback", "shared"),
     ):
         table.time(f"{name}()", lambda n=name, a=arguments: getattr(client, n)(*a), CALLS)
     for name, call in {
-        "add_stream": lambda: client.add_stream(f"new-{next(names)}", world.url),
+        "add_stream": lambda: client.add_stream("new-0", world.url),
+        "update_stream": lambda: client.update_stream("gate", fps=6),
+        "rollback": lambda: client.rollback("shared@2"),
         "remove_stream": lambda: client.remove_stream("new-0"),
         "import_streams": lambda: client.import_streams("streams.csv", update=True),
         "add_model": lambda: client.add_model("other", "another"),
@@ -156,7 +157,7 @@ def time_routes(table, world):
         "POST detect": {"content": world.jpeg},
         "PUT scale": {"json": {"count": 2}},
         "DELETE nodes/127.0.0.1/drain": {},
-        "POST models/shared/rollback": {},
+        "POST models/shared@1/rollback": {},
         f"PATCH {ONE}": {"json": {"fps": 5}},
         f"PUT {ONE}/rules": rules,
         "POST rules.yaml": rules,
@@ -174,7 +175,7 @@ def time_routes(table, world):
             url = http.base_url.join(route) if route.startswith("/") else route
             http.request(method, url, **options).raise_for_status()
 
-        table.time(title, call, 1 if line in ("POST streams", "DELETE streams/new") else CALLS)
+        table.time(title, call, 1 if line in ONCE else CALLS)
     table.time("GET events/live", lambda: first_message("events/live"), CALLS)
     table.time("GET previews", lambda: first_message("previews?stream=gate"), CALLS)
 
@@ -198,10 +199,10 @@ def fill(table, world):
     )
     world.event = wait_until(lambda: client.history("gate", types=["object.appeared"]).events)[0]
     store = Store(world.service.url)
-    ended = store.redis.hget("tinywatch:stream:file-0", "ended")
-    for _ in range(size.events // 100):
-        publish(store, "file-0", 100, *[world.event] * 20)
-    store.redis.hset("tinywatch:stream:file-0", "ended", ended)
+    store.redis.hset("tinywatch:stream:file-0", mapping={"owner": "us", "commits": 0})
+    claim = Claim("file-0", "us", Position())
+    for number, seq in enumerate(range(FILE_FRAMES, FILE_FRAMES + size.events, 100), 1):
+        assert not store.commit([commit(claim, number, range(seq, seq + 100), *[world.event] * 20)])
     world.service.stop()
     table.time("serve, until it serves", world.service.start)
     wait_until(lambda: client.stream("gate").state == "online")
@@ -210,7 +211,7 @@ def fill(table, world):
 def write_inputs(world):
     size, scene = world.size, world.data / "scenes/tud-stadtmitte.mp4"
     Path("files").mkdir()
-    write_video(Path("files/0.mp4"), [*pictures_at(360, scene, 5)], qp="25")
+    write_video(Path("files/0.mp4"), [*pictures_at(360, scene, FILE_FRAMES)], qp="25")
     for number in range(1, max(2, size.streams // 10)):
         Path(f"files/{number}.mp4").hardlink_to("files/0.mp4")
     model = Model.load(world.model)

@@ -103,4 +103,5 @@ def _in_lane(stream: Stream) -> Iterator[Shot]:
 
 
 def deadline_s(stream: Stream) -> float:
-    return stream.waiting[0].queued_s + (LIVE_DEADLINE_S if stream.live else FILE_DEADLINE_S)
+    urgent = stream.live or stream.ended.is_set()  # a file that is read out has no more to wait for
+    return stream.waiting[0].queued_s + (LIVE_DEADLINE_S if urgent else FILE_DEADLINE_S)

@@ -220,6 +220,8 @@ class Queues:
         if last:
             stream.ended.set()
             self._room[stream].notify()
+            if stream.waiting:
+                self._lane(stream.waiting[0]).chunk_due.notify()
         self._publishable.notify()
 
     def _discard(self, stream: Stream, newest: int) -> None:

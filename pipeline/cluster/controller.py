@@ -14,7 +14,7 @@ from tinywatch.pipeline.cluster.reconcile import Changes, Reconciler, World
 from tinywatch.pipeline.cluster.records import Bundle, Node, Post
 from tinywatch.pipeline.cluster.report import ROLES, describe
 from tinywatch.pipeline.cluster.wishes import Wishes
-from tinywatch.pipeline.events import FAILED, OFFLINE, ObjectEvent, StreamEvent
+from tinywatch.pipeline.events import FAILED, FINISHED, OFFLINE, ObjectEvent, StreamEvent
 from tinywatch.pipeline.service import budget
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.store import Store, StoreError
@@ -64,6 +64,8 @@ class Controller:
         self._memory = budget.Memory(0, 0, hold_files=False)
         self._unstarted: dict[str, Post] = {}
         self._step_due_s = self._survey_due_s = 0.0
+        self._rested_s = 0.0
+        """The earliest for the next survey."""
         self._serving = False
         self._troubles: set[str] = set()
 
@@ -74,6 +76,9 @@ class Controller:
         """Call it often. It takes a step when the catalog has changed, and when one is due."""
         try:
             changed = bool(self._plan) and self._catalog.refresh()
+            if self._plan and self._log_streams():  # the next file need not wait for a full second
+                self._survey_due_s = self._rested_s
+                self._step_due_s = min(self._step_due_s, self._rested_s)
             if not changed and time.monotonic() < self._step_due_s:
                 return
             self._step_due_s = time.monotonic() + STEP_EVERY_S
@@ -136,10 +141,10 @@ class Controller:
             end = StreamEvent(type=FAILED, stream=name, cause=cause)
             board.end_stream(wishes.goals.pop(name).job, end)
         now_s = time.monotonic()
+        self._rested_s = max(self._rested_s, now_s + RESTS * (now_s - started_s))
         self._step_due_s = max(self._step_due_s, now_s + RESTS * (now_s - started_s))
         self._carry_out(changes)
         self._fleet.request(plan.request)
-        self._log_streams()
         if surveying or changes.teams or changes.hired or changes.dismissed:
             self._report(plan, world)
 
@@ -157,7 +162,8 @@ class Controller:
             self._store, catalog.limits.redis_memory_mb << 20, cameras
         )
         took_s = time.monotonic() - started_s
-        self._survey_due_s = started_s + max(SURVEY_EVERY_S, (1 + RESTS) * took_s)
+        self._rested_s = started_s + (1 + RESTS) * took_s
+        self._survey_due_s = max(self._rested_s, started_s + SURVEY_EVERY_S)
 
     def _notices(self, changes: Changes) -> list[StreamEvent]:
         """A lost worker cannot say that its cameras are offline."""
@@ -215,11 +221,14 @@ class Controller:
             self._serving = True
             log.info("%s", greeting)
 
-    def _log_streams(self) -> None:
+    def _log_streams(self) -> bool:
+        """Returns whether a stream has ended."""
+        ended = False
         while self._changes and (events := self._changes.read(0)):
             for event in events:
                 assert isinstance(event, StreamEvent)
                 if event.stream in self._catalog.streams and not isinstance(event, ObjectEvent):
+                    ended |= event.type in (FINISHED, FAILED)
                     detail = event.cause or event.model
                     state = event.type.removeprefix("stream.")
                     about = {"stream": event.stream, "event": event.type}
@@ -230,3 +239,4 @@ class Controller:
                         f": {detail}" if detail else "",
                         extra=about,
                     )
+        return ended
