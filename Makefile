@@ -8,7 +8,7 @@ unexport VIDEO MODEL
 export DEMO_VIDEO := $(value VIDEO)
 export DEMO_MODEL := $(value MODEL)
 
-.PHONY: demo install test test-long lint bench bench-service bench-api bench-cluster bench-training bench-learning bench-tracking accuracy gpu
+.PHONY: demo install test test-long lint bench bench-wide bench-service bench-api bench-cluster bench-training bench-learning bench-tracking accuracy gpu
 
 demo: install
 	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
@@ -39,8 +39,26 @@ lint: install build/links/tinywatch
 	$(BIN)/mypy
 	PYTHONPATH=build/links $(BIN)/lint-imports --no-cache
 
-bench: install
+# Each peer has an environment of its own.
+TORCH := torch==2.14.1 torchvision==0.29.1
+loop_PACKAGES := opencv-python-headless==5.1.0.95 onnxruntime==1.32.0
+roboflow_PACKAGES := $(TORCH) inference==1.8.3
+ultralytics_PACKAGES := $(TORCH) ultralytics==8.4.190 openvino==2026.5.1 nncf==3.5.0
+PEERS := $(foreach one,loop roboflow ultralytics,build/peers/$(one)/installed)
+
+build/peers/%/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet $($*_PACKAGES)
+	touch $@
+
+bench: install $(PEERS)
+	@$(BIN)/python -m tests.programs
+	@$(BIN)/python -m benchmarks.peers "$$DEMO_VIDEO" "$$DEMO_MODEL" $(OPTIONS)
 	@$(BIN)/python -m benchmarks.pipeline "$$DEMO_VIDEO" "$$DEMO_MODEL"
+
+bench-wide: install
+	@$(BIN)/python -m tests.programs
+	@$(BIN)/python -m benchmarks.wide "$$TINYWATCH_TEST_DATA" "$$DEMO_MODEL"
 
 bench-service: install
 	@$(BIN)/python -m tests.programs

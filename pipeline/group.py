@@ -228,8 +228,11 @@ def _forget_detections(client: Any, group: str, kept: Collection[str]) -> int:
     for entry in client.sscan_iter(keys.GROUPS, f"{group} *", 1000):
         if entry.decode().removeprefix(f"{group} ") not in kept:
             found += client.srem(keys.GROUPS, entry)
-    for name in () if ALL in kept else stream_names(client) - {*kept}:
-        client.hdel(keys.state(name), f"group:{group}", f"late:{group}")
-        with suppress(redis.ResponseError):  # it has no detections yet
-            found += client.xgroup_destroy(keys.detections(name), group)
-    return found
+    with client.pipeline(transaction=False) as pipe:
+        for name in () if ALL in kept else stream_names(client) - {*kept}:
+            pipe.hdel(keys.state(name), f"group:{group}", f"late:{group}")
+            pipe.xgroup_destroy(keys.detections(name), group)  # fails if it has no detections yet
+        replies = pipe.execute(raise_on_error=False)
+    for refusal in (one for one in replies[::2] if isinstance(one, Exception)):
+        raise refusal
+    return found + sum(one == 1 for one in replies[1::2])

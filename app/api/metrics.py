@@ -27,6 +27,7 @@ Rows = Iterable[tuple[Sequence[str], float | None]]
 OF_STREAMS: dict[str, tuple[str, Callable[[Activity], float | None]]] = {
     "received_frames_total": ("Frames from the source", lambda one: one.received),
     "published_frames_total": ("Frames detected on and published", lambda one: one.published),
+    "carried_frames_total": ("Of those, with boxes carried over", lambda one: one.carried),
     "reconnects_total": ("Connections after the first", lambda one: one.reconnects),
     "decode_seconds_total": ("CPU time of reading and scaling", lambda one: one.reading_s),
     "detect_seconds_total": ("Detectors' time", lambda one: one.detecting_s),

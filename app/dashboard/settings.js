@@ -15,20 +15,21 @@ const classesField = value => field("Classes", h("input", { name: "classes", val
 const rateField = value =>
   field("Frames a second", h("input", { name: "fps", value, type: "number", min: 0, step: "any", placeholder: "5, or all of a file" }));
 
-const settingsOf = ({ source, model, classes, fps, min_score, learn }) => ({
+const settingsOf = ({ source, model, classes, fps, min_score, learn, lazy }) => ({
   source: source.trim(),
   model: model || null,
   classes: classes.trim() || null,
   fps: fps ? Number(fps) : null,
   min_score: min_score ? Number(min_score) : null,
   learn: Boolean(learn),
+  lazy: Boolean(lazy),
 });
 
 /** For a `file`, the stream gets the rules in its `editor`. */
 export async function addDialog(file, editor) {
   const models = [["", "Default (the general detector, unless configured)"], ...(await modelOptions())];
   const add = async values => {
-    const { learn, ...settings } = settingsOf(values);
+    const { learn, lazy, ...settings } = settingsOf(values);
     const { streams } = await send("POST", "streams", { name: values.name.trim(), ...settings, ...editor?.rules, learn: learn || null, snapshot: file && Boolean(values.snapshot) });
     editor?.forget();
     location.hash = streams.length > 1 ? path`#/cameras?search=${values.name.trim()}` : path`#/camera/${streams[0]}`;
@@ -65,6 +66,7 @@ export async function settingsDialog(stream, isFile) {
       field("Minimum score", h("input", { name: "min_score", value: stream.min_score, type: "number", min: 0, max: 1, step: "any", placeholder: "The model's own" })),
     ),
     !isFile && check(LEARN, { name: "learn", checked: Boolean(stream.teacher) }),
+    check("Save work while the scene is still; new objects may be seen up to two seconds later", { name: "lazy", checked: Boolean(stream.lazy) }),
     h("footer", {}, button("Remove…", () => removeDialog(stream.name), { class: "danger" }), h("button", { class: "primary" }, "Save")),
   );
   const before = settingsOf(Object.fromEntries(new FormData(content)));

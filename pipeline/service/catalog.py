@@ -266,9 +266,18 @@ class Catalog:
 
     def check_all(self) -> None:
         """After a change of the defaults or of a model, every stream has to make sense still."""
+        checked = set()  # most streams differ only in their source
         for name, wanted in self.streams.items():
-            with at("streams", name):
-                self.check(wanted.spec, name)
+            spec, student = wanted.spec, self.students.get(name)
+            kind = (
+                spec.model_dump_json(exclude={"source"}, exclude_none=True),
+                spec.is_file,
+                student,
+            )
+            if kind not in checked:
+                checked.add(kind)
+                with at("streams", name):
+                    self.check(spec, name)
 
     def revisions(self, name: str) -> tuple[Revision, ...]:
         """Oldest first. Empty for a name that no model has."""
