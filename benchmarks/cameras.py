@@ -28,6 +28,7 @@ from tinywatch.model.saved import Model
 FPS = 5
 PUBLISHERS = 7  # cameras share them. Their frames and keyframes are spread out in time
 SETTLING_S = 8
+AUDITED_S = 60
 MIN_DELIVERED, MAX_P99_S = 0.99, 0.25
 FIRST_STEP, FINEST_STEP = 1.2, 1.06
 
@@ -169,14 +170,11 @@ def measure(service, rig, models, seconds, file=None, **settings):
     if file:
         in_time = [0 <= one - window.started_s < seconds for one in got.received_s["file"]]
         print(f"    the file ran at {sum(in_time) / seconds:.0f} frames a second")
-    cameras = [
-        Arrivals(
-            np.array([event.frame for event in got.detections[name]]),
-            np.array([event.time.timestamp() for event in got.detections[name]]),
-            np.array(got.received_s[name]),
-        )
-        for name in names
-    ]
+    cameras = []
+    for name in names:
+        pairs = zip(got.detections[name], got.received_s[name], strict=True)
+        rows = [(one.frame, one.time.timestamp(), at_s) for one, at_s in pairs if not one.audit]
+        cameras.append(Arrivals(*np.array(rows).T))
     return judge(cameras, rig, window)
 
 
@@ -242,6 +240,11 @@ def main():
         print(f"Twice the load (target: the worst lag under 1 s)\n  {run(2 * most)}")
         print("Half the load, beside a file")
         print(f"  {run(most // 2, as_file(clip, folder / 'long.mp4', 30_000))}")
+        for learn in False, True:
+            result = measure(
+                service, rig, [shared] * 8, AUDITED_S, learn=learn, classes=model.classes
+            )
+            print(f"{'With' if learn else 'Without'} audits\n  {result}")
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def main():
     print(f"Targets: 25,000 for {TEXTBOOK}, and 3 times eager")
     engines = [load_engine(models[FAST], "cuda") for _ in range(MODELS)]
     rate = frames_per_s(partial(side_by_side, engines, unseen), MODELS)
-    print(f"{MODELS} models, each with its own weights on the GPU: {rate:.0f} (target 10,000)")
+    print(f"{MODELS} separately loaded copies of {FAST}: {rate:.0f} (target 10,000)")
     if not importlib.util.find_spec("av"):
         sys.exit("1080p is unmeasured, as PyAV is not installed")
     from benchmarks.gpu_decoding import report

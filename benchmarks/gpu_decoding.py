@@ -64,4 +64,4 @@ def report(model):
         with multiprocessing.get_context("spawn").Pool(PROCESSES) as pool:
             findings, frames, began_s, ended_s = zip(*pool.starmap(work, jobs, 1), strict=True)
     rate = sum(frames) / (max(ended_s) - min(began_s))
-    print(f"1080p H.264, decoded and detected ({findings[0]}): {rate:.0f} (target 3,000)")
+    print(f"1080p H.264, by {findings[0]} and {model.arch}: {rate:.0f} (target 3,000)")

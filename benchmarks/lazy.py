@@ -37,23 +37,28 @@ def clips_of(video):
         yield f"{video.stem}-{every_s}s-{'grainy' if rate else 'clean'}", clip
 
 
-def delays_s(plain, lazy, appeared):
-    """For each object: until the lazy camera has a track where the plain one has it, or None."""
+def delays_s(plain, appeared, lazily):
+    """For each `object.appeared`: how much later the lazy camera's own for that object came.
+
+    None if it has none. Each of the lazy camera's events counts once.
+    """
+    unused = list(lazily)
     for event in appeared:
-        at_s, delay_s = event.time.timestamp(), None
         path = [
-            (one.time.timestamp(), box.box)
+            (one.time, box.box)
             for one in plain
-            for box in one.detections
+            for box in (*one.detections, *one.faint)
             if box.track == event.track
         ]
-        for one in lazy:
-            if delay_s is None and -0.1 <= (late_s := one.time.timestamp() - at_s) <= WITHIN_S:
-                gap_s, there = min((abs(s - at_s - late_s), box) for s, box in path)
-                tracked = (box for box in one.detections if box.track)
-                if gap_s < 0.25 and any(iou(box.box, there) >= SAME_IOU for box in tracked):
-                    delay_s = max(0.0, late_s)
-        yield delay_s
+
+        def is_same(own, event=event, path=path):
+            _, there = min((abs(moment - own.time), box) for moment, box in path)
+            soon = abs(own.time - event.time).total_seconds() <= WITHIN_S
+            return soon and own.label == event.label and iou(own.box, there) >= SAME_IOU
+
+        if own := next(filter(is_same, unused), None):
+            unused.remove(own)
+        yield own and max(0.0, (own.time - event.time).total_seconds())
 
 
 def describe(title, delays, own):
@@ -88,8 +93,11 @@ def main(*arguments):
     all_delays, all_own = [], 0
     for name, end_s in ends_s.items():
         plain, lazy = infos[name], infos[f"{name}-lazy"]
-        events = got.detections[name], got.detections[lazy.name]
-        delays, own = [*delays_s(*events, appeared(name, end_s))], len(appeared(lazy.name, end_s))
+        lazily = appeared(lazy.name, end_s + WITHIN_S)
+        delays, own = (
+            [*delays_s(got.detections[name], appeared(name, end_s), lazily)],
+            len(appeared(lazy.name, end_s)),
+        )
         all_delays, all_own = all_delays + delays, all_own + own
         print(describe(name, delays, own), f"carried {lazy.carried / lazy.published:.0%},", end="")
         costs = (one.reading_s + one.detecting_s for one in (lazy, plain))

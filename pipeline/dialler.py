@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 
 from av.codec.hwaccel import HWAccel
@@ -19,7 +20,7 @@ class Dialler:
     not answered in time, a long attempt runs in the background too, and the first to connect wins.
     """
 
-    def __init__(self, source: Source, accel: HWAccel | None = None) -> None:
+    def __init__(self, source: Source, accel: Callable[[], HWAccel | None] = lambda: None) -> None:
         self._accel = accel
         self._source = source
         self._patient: Future[tuple[Video, float]] | None = None
@@ -47,8 +48,9 @@ class Dialler:
             self._patient = None
 
     def _open(self, patience_s: float) -> tuple[Video, float]:
+        accel = self._accel()
         started_s = time.monotonic()
-        return Video(self._source, patience_s, self._accel), time.monotonic() - started_s
+        return Video(self._source, patience_s, accel), time.monotonic() - started_s
 
     def _wait(self, outcome: "Future[tuple[Video, float]]") -> None:
         try:

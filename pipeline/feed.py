@@ -18,6 +18,7 @@ from tinywatch.pipeline.video import Video
 
 FIRST_FRAME_TIMEOUT_S = 30.0
 MAX_BACKLOG_S = 0.3
+MAX_GRACE_S, GRACE_FOR_S = 1.0, 3.0
 MAX_HELD_PACKETS = 30
 MAX_HELD_S = 1.0
 MAX_NAP_S = 0.2  # meanwhile packets wait in the socket
@@ -71,6 +72,9 @@ class Feed:
         self._still: tuple[av.VideoFrame, Settings] | None = None
         """The latest picture, if it was unchanged under these settings."""
         self._index = 0
+        self._repeated = -1
+        """The latest frame for which an earlier picture stood in."""
+        self._grace_s = self._grace_until_s = 0.0
         self._passed_s = self._nap_until_s = 0.0
         self._last = _Decoded(None, 0.0, time.monotonic())
         self._deadline_s = time.monotonic() + FIRST_FRAME_TIMEOUT_S
@@ -81,7 +85,8 @@ class Feed:
         """Returns when the stream has ended. Raises VideoError when the camera fails."""
         for arrival in self._arrivals():
             self._sampler.set_fps(self._stream.fps, self._last.pts_s)
-            behind = self._backlog.seconds > MAX_BACKLOG_S
+            grace_s = self._grace_s * (arrival.at_s < self._grace_until_s)
+            behind = self._backlog.seconds > MAX_BACKLOG_S + grace_s
             if arrival.packet.is_corrupt:
                 self._skip(DAMAGE)
             elif behind:
@@ -101,8 +106,12 @@ class Feed:
                     self._repeat(arrival, pts_s)
                     self._nap(arrival, pts_s)
             elif self._is_time_to_decode(arrival, pts_s):
+                wakes = self._index <= self._repeated
                 with self._turns.turn(self._stream.health.served):
                     self._decode_held()
+                if wakes:  # the time to catch up is no overload, and what follows matters most
+                    self._grace_s = min(time.monotonic() - arrival.at_s, MAX_GRACE_S)
+                    self._grace_until_s = arrival.at_s + GRACE_FOR_S
                 self._nap(arrival, self._last.pts_s)
 
     def _nap(self, arrival: _Arrival, pts_s: float) -> None:
@@ -114,13 +123,13 @@ class Feed:
     def _rests(self, arrival: _Arrival, pts_s: float) -> bool:
         if not self._stream.settings.lazy or self._decoder.context.has_b_frames:
             return False
-        self._rest.hear(arrival.packet.size, arrival.packet.is_keyframe)
+        self._rest.hear(pts_s, arrival.packet.size, arrival.packet.is_keyframe)
         same = self._still is not None and self._still[1] is self._stream.settings
         return same and self._rest.goes_on(pts_s, len(self._held))
 
     def _repeat(self, arrival: _Arrival, pts_s: float) -> None:
         assert self._still and self._orientation is not None
-        index = self._index + len(self._held) - 1
+        self._repeated = index = self._index + len(self._held) - 1
         self._take(Frame(self._still[0], self._orientation, index, pts_s), self._age_s(arrival))
 
     def _age_s(self, arrival: _Arrival) -> float:
@@ -196,7 +205,7 @@ class Feed:
         pts_s = self._clock.read(stamp_s, at_s - self._last.at_s)
         self._last = _Decoded(stamp_s, pts_s, at_s)
         self._deadline_s = time.monotonic() + READ_TIMEOUT_S
-        if self._sampler.is_due(pts_s):
+        if self._index > self._repeated and self._sampler.is_due(pts_s):
             check_size(raw.width, raw.height)
             if self._orientation is None:
                 self._orientation = Orientation.of(raw)

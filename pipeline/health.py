@@ -41,6 +41,8 @@ class Counts:
     carried: int = 0
     reading_s: float = 0.0
     """CPU time of its reader."""
+    on_gpu: bool = False
+    """Whether its latest frame was decoded there."""
     detecting_s: float = 0.0
     dropped: dict[str, int] = field(
         default_factory=lambda: dict.fromkeys((OVERLOAD, DAMAGE, REDIS), 0)

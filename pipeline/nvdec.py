@@ -34,6 +34,10 @@ class Nvdec:
             if self._untried:
                 self._untried = False
                 self._try()
+            try:  # the GPU may have failed since, and opening would then fail too
+                av.CodecContext.create("h264", "r", self._accel)
+            except av.FFmpegError:
+                return None
             return self._accel
 
     def _try(self) -> None:

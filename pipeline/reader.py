@@ -15,7 +15,7 @@ from tinywatch.pipeline.dialler import Dialler
 from tinywatch.pipeline.events import FAILED, FINISHED, MODEL_CHANGED, OFFLINE, ONLINE, StreamEvent
 from tinywatch.pipeline.evidence.taping import Taping
 from tinywatch.pipeline.feed import Feed
-from tinywatch.pipeline.frames import Frame, Moment
+from tinywatch.pipeline.frames import Frame, Moment, is_on_gpu
 from tinywatch.pipeline.health import is_blank
 from tinywatch.pipeline.lens import Lens
 from tinywatch.pipeline.pace import Turns
@@ -66,7 +66,7 @@ class Reader:
 
     def run(self) -> None:
         """Reads a file to its end, and a camera again and again, until the stream has ended."""
-        with closing(Dialler(self._stream.source, self._accel())) as dialler, closing(self._taping):
+        with closing(Dialler(self._stream.source, self._accel)) as dialler, closing(self._taping):
             self._keep_reading(dialler)
 
     def _keep_reading(self, dialler: Dialler) -> None:
@@ -179,7 +179,7 @@ class Reader:
             self._model = settings.model.name
             self._queues.announce(stream, stream.change(MODEL_CHANGED, model=self._model))
         shot = self._lens.shoot(frame, arrived, settings, live=stream.live)
-        stream.counts.reading_s = time.thread_time()
+        stream.counts.reading_s, stream.counts.on_gpu = time.thread_time(), is_on_gpu(frame.raw)
         if stream.watched:
             stream.decoded = Glimpse(frame)
         needed = stream.watched or settings.keeps_frames or (stream.live and settings.teacher)

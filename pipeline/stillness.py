@@ -17,7 +17,7 @@ LEAST_SAMPLES = 8  # a fifth of those on the smallest object that a model is mad
 LOOK_EVERY_S = 10.0
 
 SETTLING_S = 1.0
-KEYFRAME_EVERY_S = 1.75
+KEYFRAME_EVERY_S = 2.2  # at least, if the camera sends them
 MAX_RESTING_PACKETS = 64  # catching up on more would take longer than a camera may wait
 MAX_RESTING_S = 5.0
 USUAL_PACKETS = 100
@@ -79,13 +79,14 @@ class Rest:
         self._most_bytes = 0.0
         self._run = 0
         self._stirred = self._keyframe = self._was_keyframe = False
-        self._looked_s = 0.0
+        self._looked_s = self._keyframe_s = 0.0
         self._still_from_s = math.inf
 
-    def hear(self, size: int, is_keyframe: bool) -> None:
+    def hear(self, now_s: float, size: int, is_keyframe: bool) -> None:
         if is_keyframe:
             self._stirred |= self._was_keyframe  # with nothing but keyframes, sizes tell nothing
-            self._keyframe = True
+            next_s, self._keyframe_s = 2 * now_s - self._keyframe_s, now_s
+            self._keyframe |= next_s - self._looked_s > KEYFRAME_EVERY_S
         else:
             self._heard.append(size)
             self._run = self._run + 1 if size > self._most_bytes else 0
@@ -102,13 +103,9 @@ class Rest:
 
     def goes_on(self, now_s: float, held: int) -> bool:
         """Whether nothing needs decoding yet, with so many packets held."""
-        blind_s = now_s - self._looked_s
-        if blind_s < KEYFRAME_EVERY_S and held > 1:
-            self._keyframe = False  # the next one costs less to look at
         return (
             self._looked_s - self._still_from_s >= SETTLING_S
-            and not self._stirred
-            and not (self._keyframe and blind_s >= KEYFRAME_EVERY_S)
+            and not (self._stirred or self._keyframe)
             and held < MAX_RESTING_PACKETS
-            and blind_s < MAX_RESTING_S
+            and now_s - self._looked_s < MAX_RESTING_S
         )

@@ -73,8 +73,7 @@ class Sampler:
 
     def is_due(self, seconds: float) -> bool:
         """As `would_be_due`, and takes the frame."""
-        due = self.would_be_due(seconds)
-        self._last_slot = max(self._last_slot, self._slot(seconds))
+        due, self._last_slot = self.would_be_due(seconds), self._slot(seconds)
         return due
 
     def rest_s(self, seconds: float) -> float:

@@ -111,16 +111,17 @@ class Video:
         Each packet is decoded within a `turn()`.
         """
         self._turn = turn
-        return self._frames(self._video_packets())
+        return self._frames(self._taped(self._video_packets()))
 
     def moments(self, turn: Turn = nullcontext) -> Iterator[Frame | Moment]:
         """As `frames`, for a caller that wants few: `look_at` decodes those that are moments."""
         self._turn, packets, context = turn, self._video_packets(), self.track.codec_context
         first = [*islice(packets, LOOK_AHEAD)] if self.kind == "mov" else []
+        packets = self._taped(chain(first, packets))
         if not can_thin(context, first):
-            yield from self._frames(chain(first, packets))
+            yield from self._frames(packets)
             return
-        self._thinner = Thinner(context, chain(first, packets), self._decode)
+        self._thinner = Thinner(context, packets, self._decode)
         for stamp, duration in self._thinner.stamps():
             yield Moment(*self._place(stamp, duration))
         self._check_whole()
@@ -180,12 +181,17 @@ class Video:
             self._damaged_at = self._counter.index
             return []
 
+    def _taped(self, packets: Iterator[Packet]) -> Iterator[Packet]:
+        """A tape times a packet by how far the reader has come, so none may go to it early."""
+        for packet in packets:
+            self.on_packet(packet)
+            yield packet
+
     def _video_packets(self) -> Iterator[Packet]:
         try:
             for packet in self.container.demux():
                 self._extent.add(packet)
                 if packet.size and packet.stream is self.track:
-                    self.on_packet(packet)  # type: ignore[arg-type]
                     yield packet  # type: ignore[misc]
         except av.FFmpegError:
             self._extent.tear()

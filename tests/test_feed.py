@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -92,6 +93,17 @@ def test_a_lazy_camera_decodes_little_of_a_still_scene_and_catches_up(rtsp, pict
     assert not any(shot.like for shot in shots[23:])
     assert all(np.abs(one.picture.astype(int) - scene[one.frame]).mean() < 8 for one in shots)
     assert len(decoded) < 90
+
+
+def test_a_resting_camera_whose_rate_is_changed_gives_no_frame_twice(rtsp, pictures):
+    with (
+        rtsp.publish("still", encode([pictures[0]] * 50, gop=50, numbers=False), delay_s=0.5),
+        watching(rtsp.url("still"), lazy=True) as watch,
+    ):
+        wait_until(lambda: watch.shots and watch.shots[-1].frame > 70)
+        watch.stream.settings = replace(watch.stream.settings, fps=10)
+        watch.next_shots(5)
+    assert np.diff([shot.frame for shot in watch.shots]).min() > 0
 
 
 def test_motion_jpeg_is_sampled_by_the_clock_through_a_change_of_size(pictures):

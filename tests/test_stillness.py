@@ -1,13 +1,19 @@
 """Lazy streams: what counts as a change, when a camera rests, and what its events then say."""
 
+import av
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tinywatch.model.decoding import Query
 from tinywatch.model.framing import WHOLE
+from tinywatch.model.layout import Size
 from tinywatch.pipeline import stillness
+from tinywatch.pipeline.detector import NOTHING
+from tinywatch.pipeline.frames import Frame, Orientation
+from tinywatch.pipeline.lens import Lens
 from tinywatch.pipeline.stillness import Likeness, Rest
+from tinywatch.pipeline.stream import Settings, StreamModel
 
 SCENE = np.random.default_rng(0).integers(60, 180, (96, 128, 3), np.uint8)
 TOP = [(0, 0), (1, 0), (1, 0.5), (0, 0.5)]
@@ -43,7 +49,7 @@ def decoded_at(sizes, gop, changed_from=10**9):
     rest, looks, held = Rest(), [], 0
     for number, size in enumerate(sizes):
         held = 1 if number % gop == 0 else held + 1
-        rest.hear(size, number % gop == 0)
+        rest.hear(number / 25, size, number % gop == 0)
         if not rest.goes_on(number / 25, held) and number % 5 == 0:
             rest.look(number / 25, unchanged=number < changed_from)
             looks, held = [*looks, number], 0
@@ -65,10 +71,36 @@ def test_larger_packets_wake_it_within_two_frames_that_are_due(start):
     ]
 
 
-@pytest.mark.parametrize("gop", [25, 50])
-def test_at_a_constant_bit_rate_a_keyframe_wakes_it_within_two_seconds(gop):
-    looks = decoded_at([9000] * 500, gop, changed_from=301)
-    assert 301 < min(one for one in looks if one >= 301) <= 351
+@given(st.integers(2, 50))
+def test_where_sizes_tell_nothing_it_is_looked_at_about_every_two_seconds(gop):
+    assert np.diff(decoded_at([9000] * 900, gop)).max() <= stillness.KEYFRAME_EVERY_S * 25 + 5
+
+
+def shots_of(answered, count=80):
+    """Of a still camera whose detector answers `answered(frame, age)`."""
+    lens, shots, raw = Lens(), [], None
+    settings = Settings(StreamModel("m", "", (), Size(128, 96)), Query(), lazy=True)
+    for index in range(count):
+        if not lens.unchanged or index % 10 == 0:
+            raw = av.VideoFrame.from_ndarray(SCENE)
+        shots.append(
+            lens.shoot(Frame(raw, Orientation(), index, index / 5), None, settings, live=True)
+        )
+        assert not shots[-1].like or shots[-1].like.found
+        for one in shots:
+            if not one.like and answered(one.frame, index - one.frame):
+                one.found = NOTHING
+    return shots
+
+
+def test_boxes_are_carried_only_from_a_frame_that_has_them():
+    def sent(answered):
+        return [one.frame for one in shots_of(answered) if not one.like]
+
+    assert sent(lambda frame, age: True) == [0, 50]
+    assert sent(lambda frame, age: age >= 3) == [0, 1, 2, 3, 50]
+    assert sent(lambda frame, age: frame == 2) == [0, 1, 2, 50]
+    assert sent(lambda frame, age: False) == [*range(80)]
 
 
 def test_one_that_sends_only_keyframes_never_rests():

@@ -9,6 +9,7 @@ import pytest
 from tests.media import numbered, write_video
 from tests.watching import played
 from tinywatch.pipeline import thinning, video
+from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.timing import Sampler
 from tinywatch.pipeline.video import Video
 
@@ -86,6 +87,12 @@ def test_few_pictures_are_decoded(wishes, most, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Video, "_decode", counting)
     assert len(played(drifting(tmp_path / "a.mp4"), **wishes).shots) <= len(pictures) <= most
+
+
+def test_packets_reach_a_tape_no_sooner_than_their_frames_need(tmp_path):
+    with Video(Source.parse(drifting(tmp_path / "a.mp4"))) as opened:
+        opened.on_packet = (taped := []).append
+        assert max(len(taped) - one.index for one in opened.moments()) <= 5
 
 
 @pytest.mark.parametrize("cores", [1, 2])

@@ -71,7 +71,9 @@ def compare(field, video, options):
                     if title in (OURS, LOOP, ROBOFLOW) or count == options.streams[0]:
                         runs[count, title].append(measure(field, title, [file] * count))
         decoding, engine = (spread(column) for column in zip(*bare_ms, strict=True))
-        print(f"\nFiles at {height}p. Bare CPU ms a frame: decoding {decoding}, engine {engine}\n")
+        print(
+            f"\nFiles at {height}p. Bare CPU ms: decoding and scaling {decoding}, engine {engine}\n"
+        )
         print("| Files | | CPU ms a frame | Over bare | Over tinywatch | Frames a second | MB |")
         print("|---" * 7 + "|")
         for (count, title), rounds in runs.items():

@@ -99,11 +99,15 @@ def capacities(field, video, options):
         costs = {clip: bare_camera_ms(clip, field.model_path, field.folder) for clip in set(clips)}
         allowed = psutil.cpu_count() * 1000 / np.mean([costs[clip] for clip in clips])
         print(f"\nAt {height}p, the bare costs allow {allowed:.1f} cameras on all cores")
+        found = defaultdict(list)
         with cameras.rig_of(clips, field.folder) as rig:
-            for title in titles:
+            for title in titles * options.rounds:
                 print(title)
                 ours = title in (OURS, LAZY) or field.peers[title].has_our_weights
-                share = 2 if title == LAZY else 0.6 if ours else 0.15
+                share = 2 if title == LAZY else 0.6 if ours else 0.1
+                first = max(1, found[title][-1] if found[title] else math.ceil(share * allowed))
                 with contender(field, title, rig) as run:
-                    first = math.ceil(share * allowed)
-                    cameras.report_most(lambda n: run(n, options.seconds), first, allowed)
+                    most = cameras.report_most(lambda n: run(n, options.seconds), first, allowed)
+                found[title].append(most)
+        for title, counts in found.items():
+            print(f"| {title} | {spread(counts, 0)} |", flush=True)

@@ -211,6 +211,7 @@ def _activity(status: StreamStatus, trouble: str | None) -> Activity:
         received=counts.received,
         published=counts.published,
         carried=counts.carried,
+        on_gpu=counts.on_gpu,
         reading_s=round(counts.reading_s, 3),
         detecting_s=round(counts.detecting_s, 3),
         expected_frames=status.expected_frames,

@@ -36,6 +36,8 @@ class Activity(BaseModel, frozen=True):
     reading_s: float = 0.0
     detecting_s: float = 0.0
     """These counts, and the CPU time, run from when it came to its worker."""
+    on_gpu: bool = False
+    """Whether NVDEC decodes it."""
     expected_frames: int | None = None
     cores: float | None = None
     detectors: float | None = None
