@@ -84,7 +84,7 @@ def test_events_come_with_evidence_and_stay_paired_whatever_dies(rtsp, toy_file,
         assert snapshot.shape == (4 * SIZE.height, 4 * SIZE.width, 3)
         left, top, right, bottom = crossed.box
         seen = snapshot[round(2 * (top + bottom)), round(2 * (left + right))]
-        assert seen == pytest.approx(COLOURS[1], abs=12)
+        assert seen.tolist() == pytest.approx(COLOURS[1], abs=12)
         assert service.run("evidence", crossed.clip, "--out", tmp_path / "clip.mp4").returncode == 0
         with av.open(str(tmp_path / "clip.mp4")) as clip:
             assert 19 <= len([*clip.decode(video=0)]) <= 32

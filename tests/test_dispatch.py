@@ -119,14 +119,14 @@ def test_a_detector_that_runs_out_of_memory_gives_the_same_boxes(toy_file, monke
 
     def load_cramped(*arguments):
         engine = load_engine(*arguments)
-        sift = engine.sift
+        begin = engine.begin
 
         def cramped(pictures, query):
             if len(pictures) > 6:
                 raise RuntimeError(OUT_OF_MEMORY)
-            return sift(pictures, query)
+            return begin(pictures, query)
 
-        engine.sift = cramped
+        engine.begin = cramped
         return engine
 
     monkeypatch.setattr(detector, "load_engine", load_cramped)
