@@ -14,7 +14,7 @@ from tests.yolo import write_yolo
 from tinywatch.model.boxes import iou
 from tinywatch.pipeline.learning.attention import STRANGE
 
-LEARNING = {"learn": True, "teacher": "toy", "learn_minutes": 0.4}
+LEARNING = {"learn": True, "teacher": "toy", "learn_minutes": 0.5}
 
 
 def posters(event):

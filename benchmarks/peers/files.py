@@ -23,6 +23,7 @@ from tinywatch.pipeline.footage import load_labelled
 WARM_UP_S, WINDOW_S = 1.5, 5.0
 FRAMES = {360: 8000, 1080: 4000}
 BARE_FRAMES = 400
+ROBOFLOW_FITS = 32 * 1080  # it buffers 64 whole frames of each file: 25 GB for 64 at 1080p
 
 
 @contextmanager
@@ -68,7 +69,10 @@ def compare(field, video, options):
             for count in options.streams:
                 for title in options.titles:
                     # Ultralytics takes files one after another, so their number changes nothing.
-                    if title in (OURS, LOOP, ROBOFLOW) or count == options.streams[0]:
+                    sequential = title not in (OURS, LOOP, ROBOFLOW) and count != options.streams[0]
+                    if not sequential and not (
+                        title == ROBOFLOW and count * height > ROBOFLOW_FITS
+                    ):
                         runs[count, title].append(measure(field, title, [file] * count))
         decoding, engine = (spread(column) for column in zip(*bare_ms, strict=True))
         print(

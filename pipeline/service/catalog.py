@@ -350,9 +350,10 @@ class Catalog:
         revision = described.model_copy(update={"name": name, "revision": number})
         student_of = self.models[name].student_of if earlier else None
         self._write_history(name, History(revisions=(*earlier, revision), student_of=student_of))
-        for stream, wanted in self.streams.items() if earlier else ():
-            if (wanted.spec.model or self.defaults.model) == name:
-                self._retry(stream)
+        streams = self.streams.items() if earlier else ()
+        self._retry(
+            *(key for key, one in streams if (one.spec.model or self.defaults.model) == name)
+        )
         return revision
 
     def _write_history(self, name: str, history: History) -> None:
@@ -372,7 +373,9 @@ class Catalog:
                 " remove the stream first, or use another name"
             )
 
-    def _retry(self, name: str) -> None:
-        ended = self.store.redis.hget(keys.state(name), "ended")
-        if ended and StreamEvent.model_validate_json(ended).type == FAILED:
-            self.write("HDEL", keys.state(name), "ended", "mark")  # the file may have been mended
+    def _retry(self, *names: str) -> None:
+        """Those that have failed. Their files may have been mended, so their marks go too."""
+        reads = [("HGET", keys.state(name), "ended") for name in names]
+        for name, ended in zip(names, self.store.guarded([], reads), strict=True):
+            if ended and StreamEvent.model_validate_json(ended).type == FAILED:
+                self.write("HDEL", keys.state(name), "ended", "mark")
