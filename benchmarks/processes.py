@@ -55,7 +55,7 @@ def pss(process):
     return total
 
 
-def _detect(arguments, model, stderr, prefix=()):
+def start_detect(arguments, model, stderr, prefix=()):
     command = [*prefix, TINYWATCH, "detect", *arguments, "--model", model, "--device", "cpu"]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr)
 
@@ -63,7 +63,7 @@ def _detect(arguments, model, stderr, prefix=()):
 def throughput(arguments, model, frames, prefix=()):
     """From the line that names the engine, before any file is open, to the last event."""
     launched_s = time.perf_counter()
-    with _detect(arguments, model, subprocess.PIPE, prefix) as process:
+    with start_detect(arguments, model, subprocess.PIPE, prefix) as process:
         assert process.stderr.readline().startswith(b"Detectors")
         process.send_signal(signal.SIGSTOP)
         root = psutil.Process(process.pid)
@@ -88,7 +88,7 @@ def cpu_s(members):
 def peak_memory_mb(files, model):
     """The highest sum of PSS, sampled twice a second. A run of its own, as sampling costs CPU."""
     peak = 0
-    with _detect(files, model, subprocess.DEVNULL) as process:
+    with start_detect(files, model, subprocess.DEVNULL) as process:
         reader = threading.Thread(target=lambda: sum(1 for _ in process.stdout))
         reader.start()
         while reader.is_alive():

@@ -16,7 +16,7 @@ from tinywatch.model.boxes import shared_area
 from tinywatch.model.dataset import Dataset, spread
 from tinywatch.model.network import Folded, TinySSD, weights_of
 from tinywatch.model.recipe import Recipe
-from tinywatch.model.rewriting import quicken
+from tinywatch.model.rewriting import TO_CHANNELS_FIRST, quicken
 from tinywatch.model.saved import AnyModel, Model
 from tinywatch.model.spec import ModelSpec, Spec
 from tinywatch.model.tiling import grid_of
@@ -98,7 +98,7 @@ def _read_pixels_as_quantized(graph: onnx.GraphProto) -> None:
         graph.node.remove(makers[name])
         name = makers[name].input[0]
     graph.node.insert(
-        0, onnx.helper.make_node("Transpose", [name], dequantize.input[:1], perm=[0, 3, 1, 2])
+        0, onnx.helper.make_node("Transpose", [name], dequantize.input[:1], perm=TO_CHANNELS_FIRST)
     )
     values = dict(zip(dequantize.input[1:], (np.float32(1 / 255), np.uint8(0)), strict=True))
     for constant in graph.initializer:

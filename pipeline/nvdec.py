@@ -34,6 +34,8 @@ class Nvdec:
             if self._untried:
                 self._untried = False
                 self._try()
+            if self._accel is None:
+                return None
             try:  # the GPU may have failed since, and opening would then fail too
                 av.CodecContext.create("h264", "r", self._accel)
             except av.FFmpegError:

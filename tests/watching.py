@@ -49,9 +49,9 @@ class Watch:
         return self.changes[-1]
 
 
-def played(path, fps=None, frames=None, *, cores=1, resumed_at=0, lazy=False):
+def played(path, fps=None, frames=None, *, cores=1, resumed_at=0):
     """A file, read to its end."""
-    settings = Settings(StreamModel("m", "", (), SIZE), Query(), fps, frames, lazy=lazy)
+    settings = Settings(StreamModel("m", "", (), SIZE), Query(), fps, frames)
     watch = Watch(Stream(Source.parse(path), settings, Claim("file", "", Position(0, resumed_at))))
     Reader(watch.stream, watch, Turns(cores)).run()
     return watch

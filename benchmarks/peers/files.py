@@ -5,7 +5,6 @@ import os
 import subprocess
 import time
 from collections import defaultdict
-from contextlib import contextmanager
 from statistics import mean
 
 import numpy as np
@@ -14,7 +13,7 @@ import psutil
 from benchmarks.baselines import bare_costs_ms, on_every_core
 from benchmarks.footage import as_file, camera_clip
 from benchmarks.peers.contenders import LOOP, OURS, ROBOFLOW
-from benchmarks.processes import TINYWATCH, cpu_s, pss, spread
+from benchmarks.processes import cpu_s, pss, spread, start_detect
 from tinywatch.model.decoding import Detections
 from tinywatch.model.labels.loading import Request
 from tinywatch.model.metrics import ap50
@@ -26,15 +25,10 @@ BARE_FRAMES = 400
 ROBOFLOW_FITS = 32 * 1080  # it buffers 64 whole frames of each file: 25 GB for 64 at 1080p
 
 
-@contextmanager
 def started(field, title, files):
-    if title != OURS:
-        with field.started(title, files) as process:
-            yield process
-        return
-    command = [TINYWATCH, "detect", *files, "--model", field.model_path, "--device", "cpu"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        yield process
+    if title == OURS:
+        return start_detect(files, field.model_path, subprocess.DEVNULL)
+    return field.started(title, files)
 
 
 def lines_within(process, seconds):
