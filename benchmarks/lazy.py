@@ -78,7 +78,7 @@ def main(*arguments):
         client = stack.enter_context(service.client())
         got, ends_s = stack.enter_context(recording(client)), {}
         for name, (clip, model) in cameras.items():
-            player = stack.enter_context(server.publish(name, clip, delay_s=LEAD_S))
+            player = stack.enter_context(server.publish(name, clip, started_s=time.time() + LEAD_S))
             ends_s[name] = player.started_s + clip.frames / clip.fps
             for stream, lazy in (name, False), (f"{name}-lazy", True):
                 client.add_stream(stream, server.url(name), model=model, lazy=lazy, snapshot=False)

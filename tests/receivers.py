@@ -83,13 +83,13 @@ class _Handler(BaseHTTPRequestHandler):
 class Receiver(ThreadingHTTPServer):
     """`answer` takes a request, and returns a status, a status and headers, or a way to fail."""
 
-    def __init__(self, port=0, tls=None):
-        super().__init__(("127.0.0.1", port), _Handler)
+    def __init__(self, port=0, tls=None, host="127.0.0.1"):
+        super().__init__((host, port), _Handler)
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*tls)
             self.socket = context.wrap_socket(self.socket, server_side=True)
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_address[1]}"
+        self.url = f"http{'s' * bool(tls)}://{host}:{self.server_address[1]}"
         self.requests = []
         self.answer = lambda request: 200
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -109,18 +109,19 @@ class Receiver(ThreadingHTTPServer):
 class Broker:
     """It needs a login, forbids `secret/#`, and drops a client that sends over 100 kB."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, host="127.0.0.1"):
+        self.host = host
         self.port, tls_port = free_port(), free_port()
         self.ca_file, key = certificate(folder)
-        login = f"cam:{quote(PASSWORD, safe='')}@127.0.0.1"
+        login = f"cam:{quote(PASSWORD, safe='')}@{host}"
         self.url, self.tls_url = f"mqtt://{login}:{self.port}", f"mqtts://{login}:{tls_port}"
         passwords = [mosquitto("passwd"), "-c", "-b", folder / "passwords", "cam", PASSWORD]
         subprocess.run(passwords, check=True)
         (folder / "acl").write_text("user cam\ntopic deny secret/#\ntopic readwrite #\n")
         (folder / "mosquitto.conf").write_text(
             f"user {getpass.getuser()}\npassword_file passwords\nacl_file acl\npersistence true\n"
-            f"max_packet_size 100000\nset_tcp_nodelay true\nlistener {self.port} 127.0.0.1\n"
-            f"listener {tls_port} 127.0.0.1\ncertfile {self.ca_file}\nkeyfile {key}\n"
+            f"max_packet_size 100000\nset_tcp_nodelay true\nlistener {self.port} {host}\n"
+            f"listener {tls_port} {host}\ncertfile {self.ca_file}\nkeyfile {key}\n"
         )
         self._folder, self._running = folder, ExitStack()
 
@@ -137,7 +138,7 @@ class Broker:
 
         def listens():
             with socket.socket() as probe:
-                return not probe.connect_ex(("127.0.0.1", self.port))
+                return not probe.connect_ex((self.host, self.port))
 
         wait_until(listens, 15)
 
@@ -147,14 +148,14 @@ class Broker:
         self._running.close()
 
     @contextmanager
-    def listening(self, session=""):
-        """Yields the list of all messages. A named session gets what came while it was away."""
+    def listening(self, session="", keep=None):
+        """Yields all messages, unless `keep` takes them. A named session outlasts a break."""
         messages, subscribed = [], threading.Event()
         client = Client(CallbackAPIVersion.VERSION2, session, clean_session=not session)
         client.username_pw_set("cam", PASSWORD)
-        client.on_message = lambda _, __, message: messages.append(message)
+        client.on_message = lambda _, __, message: (keep or messages.append)(message)
         client.on_subscribe = lambda *_: subscribed.set()
-        client.connect("127.0.0.1", self.port)
+        client.connect(self.host, self.port)
         client.subscribe("#", qos=1)
         client.loop_start()
         try:

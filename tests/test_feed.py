@@ -82,7 +82,7 @@ def test_a_lazy_camera_decodes_little_of_a_still_scene_and_catches_up(rtsp, pict
     monkeypatch.setattr(Decoder, "decode", lambda *given: decoded.append(0) or decode(*given))
     scene = [pictures[0]] * 112 + pictures[1:39]
     with (
-        rtsp.publish("still", encode(scene, numbers=False), delay_s=1.5),
+        rtsp.publish("still", encode(scene, numbers=False), started_s=time.time() + 1.5),
         watching(rtsp.url("still"), lazy=True) as watch,
     ):
         wait_until(lambda: len(watch.shots) >= 30)
@@ -97,7 +97,9 @@ def test_a_lazy_camera_decodes_little_of_a_still_scene_and_catches_up(rtsp, pict
 
 def test_a_resting_camera_whose_rate_is_changed_gives_no_frame_twice(rtsp, pictures):
     with (
-        rtsp.publish("still", encode([pictures[0]] * 50, gop=50, numbers=False), delay_s=0.5),
+        rtsp.publish(
+            "still", encode([pictures[0]] * 50, gop=50, numbers=False), started_s=time.time() + 0.5
+        ),
         watching(rtsp.url("still"), lazy=True) as watch,
     ):
         wait_until(lambda: watch.shots and watch.shots[-1].frame > 70)
@@ -161,7 +163,7 @@ def test_silences_are_told_apart(rtsp, pictures):
     """Each takes ten seconds or so, so they run side by side."""
     with ExitStack() as stack:
         stack.enter_context(rtsp.publish("rare", encode(pictures * 5, gop=250)))
-        stack.enter_context(rtsp.publish("late", encode(pictures), delay_s=12))
+        stack.enter_context(rtsp.publish("late", encode(pictures), started_s=time.time() + 12))
         flv = stack.enter_context(http_camera(encode(pictures)))
         mute = stack.enter_context(proxy.faulty_proxy(rtsp.port))
         mute.fault = proxy.STALL

@@ -15,7 +15,7 @@ SAMPLE_RATE = 44100
 
 
 @contextmanager
-def http_camera(*clips, frames_each=None):
+def http_camera(*clips, frames_each=None, host="127.0.0.1"):
     """Yields a server with a `url`. It plays the clips in turn, each for so many frames.
 
     While its `no_video` is set, FLV goes on with sound alone.
@@ -74,8 +74,8 @@ def http_camera(*clips, frames_each=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}/video?token=s3cret"
+    with ThreadingHTTPServer((host, 0), Handler) as server:
+        server.url = f"http://{host}:{server.server_port}/video?token=s3cret"
         server.no_video = threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:

@@ -86,6 +86,7 @@ class Machine:
         assert outer.stdout.readline() == b"ready\n"
         (self._init,) = psutil.Process(outer.pid).children()
         self._fixed = {self._init, *wait_until(self._init.children)}
+        self.root = Path(f"/proc/{self._init.pid}/root")
         self._enter = ["nsenter", f"--target={self._init.pid}", "--net", "--mount", "--pid"]
         ip(f"link add {self._link} type veth peer name eth0 netns {self._init.pid}")
         ip(f"link set {self._link} master hub up")

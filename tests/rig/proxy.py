@@ -40,7 +40,7 @@ class _Connection(BaseRequestHandler):
         if proxy.fault == CUT:
             return
         time.sleep(proxy.fault == SLUGGISH)
-        with suppress(OSError), socket.create_connection(("127.0.0.1", proxy.target)) as camera:
+        with suppress(OSError), socket.create_connection(proxy.target) as camera:
             requests = threading.Thread(target=self.pass_requests, args=(camera,))
             requests.start()
             with suppress(OSError), camera.makefile("rb") as replies:
@@ -98,11 +98,11 @@ def _reply(replies):
 
 
 @contextmanager
-def faulty_proxy(target_port):
+def faulty_proxy(target_port, host="127.0.0.1"):
     """Yields a server with a `port`, a `fault` to set, and a count of its `connections`."""
-    with ThreadingTCPServer(("127.0.0.1", 0), _Connection) as proxy:
+    with ThreadingTCPServer((host, 0), _Connection) as proxy:
         proxy.daemon_threads, proxy.block_on_close = True, False
-        proxy.target, proxy.port = target_port, proxy.server_address[1]
+        proxy.target, proxy.port = (host, target_port), proxy.server_address[1]
         proxy.fault, proxy.connections = None, 0
         threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
         try:

@@ -3,7 +3,6 @@
 import json
 import socket
 import threading
-import time
 from contextlib import contextmanager, suppress
 
 import av
@@ -27,14 +26,14 @@ class Server:
         return f"rtsp://{login}@{self.host}:{port or self.port}/{path}"
 
     @contextmanager
-    def publish(self, path, clip, *, delay_s=0.0, started_s=None):
-        """Yields the Player, whose rate is checked when the block ends."""
+    def publish(self, path, clip, *, started_s=None, checked=True):
+        """Yields the Player, whose rate is `checked` when the block ends."""
         stop = threading.Event()
         url, options = f"rtsp://{self.host}:{self.port}/{path}", {"rtsp_transport": "tcp"}
         with clip.open() as source, av.open(url, "w", "rtsp", options) as target:
             stream = target.add_stream_from_template(source.streams.video[0])
             target.start_encoding()
-            player = Player(clip, stop, started_s or time.time() + delay_s)
+            player = Player(clip, stop, started_s)
 
             def send():
                 for packet in player.packets():
@@ -45,7 +44,8 @@ class Server:
             thread.start()
             try:
                 yield player
-                player.check_rate()
+                if checked:
+                    player.check_rate()
             finally:
                 stop.set()
                 thread.join()

@@ -1,0 +1,1 @@
+"""The service under random faults. `docs/contributing.md` has the method."""

@@ -1,0 +1,110 @@
+"""What the service holds on to, over time: in each process, and on disk."""
+
+import os
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import psutil
+
+EVERY_S = 5
+WARM_UP_S = 120
+JUDGED_FROM_S = 480
+KINDS = ["StreamWorkerActor", "DetectorActor", "workers.control", "tinywatch serve", "gcs_server"]
+KINDS += ["raylet/raylet", "-server", "dashboard/agent", "runtime_env", "dashboard", "monitor"]
+LEEWAY = {"memory_mb": 10, "threads": 4, "descriptors": 8}
+DISK_CAPS_MB = {"evidence": 2.5, "lessons": 5, "Redis": 200}
+"""For each folder. Redis's journal grows to twice its data, and is then written anew."""
+RAY_LEEWAY_MB = 1.0
+
+
+class Held(NamedTuple):
+    at_s: float
+    memory_mb: float
+    """Resident and its own: no file, and none of Ray's object store."""
+    threads: int
+    descriptors: int
+
+
+class Trend(NamedTuple):
+    """The medians of the first and the last third of a process's life, after its warm-up."""
+
+    kind: str
+    minutes: float
+    early: Held
+    late: Held
+
+
+class Holdings:
+    def __init__(self, site):
+        self.processes = defaultdict(list)
+        self.disk_mb = defaultdict(list)
+        self.totals = []
+        self._site = site
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._watch)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        self._thread.join()
+
+    def trends(self):
+        for (kind, _), all_ in self.processes.items():
+            born_s, life_s = all_[0].at_s, all_[-1].at_s - all_[0].at_s
+            if life_s >= JUDGED_FROM_S:
+                warm = [one for one in all_ if one.at_s >= born_s + WARM_UP_S]
+                yield Trend(kind, life_s / 60, *map(_typical, _thirds(warm)[::2]))
+
+    def check(self):
+        for kind, _, early, late in self.trends():
+            for what, leeway in LEEWAY.items():
+                before, after = getattr(early, what), getattr(late, what)
+                capped = kind == "-server" and what == "memory_mb"  # by `redis_memory_mb`
+                if after > (100 if capped else before + leeway):
+                    yield f"{kind}: {what} went from {before:.0f} to {after:.0f}"
+        for name, cap_mb in DISK_CAPS_MB.items():
+            if (most := max(self.disk_mb[name], default=0)) > cap_mb:
+                yield f"{name} took {most:.1f} MB of disk, over its {cap_mb}"
+        if len(self.totals) * EVERY_S >= 3 * JUDGED_FROM_S:
+            _, middle, late = map(max, _thirds(self.disk_mb["Ray"]))
+            if late > middle + RAY_LEEWAY_MB:
+                yield f"Ray's folder went from {middle:.1f} to {late:.1f} MB"
+
+    def _watch(self):
+        while not self._stop.wait(EVERY_S):
+            now_s, held = time.monotonic(), []
+            for process in self._site.processes():
+                with suppress(psutil.Error), process.oneshot():
+                    line, memory = " ".join(process.cmdline()[:4]), process.memory_info()
+                    kind = next((one for one in KINDS if one in line), "other")
+                    own_mb = (memory.rss - memory.shared) / 1e6
+                    held.append(Held(now_s, own_mb, process.num_threads(), process.num_fds()))
+                    self.processes[kind, process].append(held[-1])
+            self.totals.append(Held(now_s, *(sum(one[n] for one in held) for n in (1, 2, 3))))
+            for name, folders in self._site.folders().items():
+                self.disk_mb[name].append(max(map(_size_mb, folders)))
+
+
+def _thirds(values):
+    return [values[len(values) * n // 3 : len(values) * (n + 1) // 3] for n in range(3)]
+
+
+def _typical(samples):
+    return Held(*map(median, zip(*samples, strict=True)))
+
+
+def _size_mb(folder):
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                size += Path(parent, name).lstat().st_size
+    return size / 2**20

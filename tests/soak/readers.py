@@ -1,0 +1,155 @@
+"""Those who read the events, in each way that there is, and keep a receipt for each."""
+
+import json
+import signal
+import subprocess
+import threading
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from types import SimpleNamespace
+
+import httpx2 as httpx
+
+from tests.api import messages
+from tests.command import TINYWATCH
+from tests.receivers import Broker, Receiver
+from tinywatch.pipeline import Client
+
+SINK_TYPES = ["object.*", "zone.*", "line.*", "stream.*", "gap"]
+TOLD_WITHIN_S = 90
+
+
+class Receipts:
+    def __init__(self, streams=None):
+        """A sink gets only the changes of these `streams`."""
+        self.streams = streams
+        self.got = set()
+        self.gaps = []
+
+    def add(self, event):
+        if event["type"] == "gap":
+            self.gaps.append((time.time(), event["stream"]))
+        else:
+            self.got.add(event.get("id") or (event["stream"], event["seq"]))
+
+    def missing(self, record, names):
+        """Of the streams with these `names`: the events that it lacks, and was told no gap of."""
+        return [one for one in self.lacking(record, names) if not self._was_told(*one[1:])]
+
+    def lacking(self, record, names):
+        with record.lock:
+            changes = (one for one in record.changes if one.stream in (self.streams or names))
+            due = [(one.id, "*", one.entry) for one in changes if self._wants(one.type)]
+            for name in () if self.streams else names:
+                due += [((name, one.seq), name, one.entry) for one in record.detections[name]]
+        return [one for one in due if one[0] not in self.got]
+
+    def _wants(self, kind):
+        return not (self.streams and kind == "model.changed")
+
+    def _was_told(self, stream, entry):
+        at_s = int(entry.partition(b"-")[0]) / 1000
+        return any(
+            one == stream and 0 <= told_s - at_s < TOLD_WITHIN_S for told_s, one in self.gaps
+        )
+
+
+class Archive:
+    """`tinywatch events --group`, to be killed and started again."""
+
+    def __init__(self, url, log):
+        self.receipts = Receipts()
+        self._command = [TINYWATCH, "events", "--group=archive", "--from-start", f"--redis={url}"]
+        self._log = log
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(self._command, stdout=subprocess.PIPE, stderr=log)
+        self._thread = threading.Thread(target=self._keep, args=(self.process,))
+        self._thread.start()
+
+    def stop(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+        self._thread.join()
+
+    def _keep(self, process):
+        with process:
+            for line in process.stdout:
+                self.receipts.add(json.loads(line))
+
+
+@contextmanager
+def _in_thread(read, interrupt=lambda: None):
+    receipts, over = Receipts(), threading.Event()
+    thread = threading.Thread(target=read, args=(receipts, over), daemon=True)
+    thread.start()
+    try:
+        yield receipts
+    finally:
+        over.set()
+        interrupt()
+        thread.join(5)
+
+
+def _alone(inbox):
+    def read(receipts, _):
+        for event in inbox:
+            receipts.add(vars(event))
+
+    return _in_thread(read, inbox.close)
+
+
+def _over_http(site):
+    def read(receipts, over):
+        last_id = "0"
+        while not over.wait(0.3):
+            with (
+                suppress(httpx.TransportError),
+                site.http() as http,
+                http.stream("GET", "events/live", headers={"Last-Event-ID": last_id}) as response,
+            ):
+                for last_id, event in messages(response) if response.is_success else ():  # noqa: B007
+                    receipts.add(event)
+
+    return _in_thread(read)
+
+
+@contextmanager
+def readers(site, folder, cameras):
+    """Yields all `receipts` by name, and the `archive`, `hook` and `broker`, which can fail."""
+    with ExitStack() as stack:
+        client = stack.enter_context(Client(site.url))
+        archive = stack.enter_context(Archive(site.url, folder / "archive.log"))
+        (folder / "broker").mkdir()
+        broker = stack.enter_context(Broker(folder / "broker", site.host))
+        hook = stack.enter_context(Receiver(host=site.host))
+        posted, relayed = Receipts(cameras), Receipts(cameras)
+
+        def answer(request):
+            hook.requests.clear()
+            if not hook.fault:
+                posted.add(request.json)
+            return hook.fault or 200
+
+        hook.fault, hook.answer = None, answer
+        stack.enter_context(
+            broker.listening("soak", lambda one: relayed.add(json.loads(one.payload)))
+        )
+        chosen = {"streams": cameras, "types": SINK_TYPES, "timeout": "3s"}
+        client.add_sink("hook", hook.url, **chosen)
+        client.add_sink("mqtt", broker.url, availability_topic="", **chosen)
+        receipts = {
+            "group": archive.receipts,
+            "client": stack.enter_context(_alone(client.subscribe(types="*"))),
+            "HTTP": stack.enter_context(_over_http(site)),
+            "webhook": posted,
+            "MQTT": relayed,
+        }
+        yield SimpleNamespace(receipts=receipts, archive=archive, hook=hook, broker=broker)
