@@ -4,7 +4,7 @@
 --
 -- KEYS: the stream of state changes, the id of the last that was trimmed from it, then each
 --       stream's state, detections and counts keys.
--- ARGV: the oldest state change to keep, then for each stream: owner, commit number, next seq,
+-- ARGV: the milliseconds for which changes are kept, then for each stream: owner, commit number, next seq,
 --       next frame, most detections to keep (0 for all), event count, and each event as
 --       a kind ("d" for detections, "e" for the stream's end, else "s") and its JSON.
 --       The kind "c" comes with counts to add to a minute's.
@@ -61,9 +61,12 @@ for key = 3, #KEYS, 3 do
     redis.call('HSET', state, 'commits', number, 'seq', seq, 'frame', frame)
   end
 end
-local expired = changed and redis.call('XREVRANGE', KEYS[1], '(' .. ARGV[1] .. '-0', '-', 'COUNT', 1)[1]
+-- By Redis's own clock, which stamped them. A worker's may be years off.
+local now = redis.call('TIME')
+local oldest = string.format('%d', math.max(1, now[1] * 1000 + math.floor(now[2] / 1000) - ARGV[1]))
+local expired = changed and redis.call('XREVRANGE', KEYS[1], '(' .. oldest .. '-0', '-', 'COUNT', 1)[1]
 if expired then
   redis.call('SET', KEYS[2], expired[1])
-  redis.call('XTRIM', KEYS[1], 'MINID', ARGV[1])
+  redis.call('XTRIM', KEYS[1], 'MINID', oldest)
 end
 return lost

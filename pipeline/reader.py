@@ -148,13 +148,13 @@ class Reader:
             sampler.is_due(moment.pts_s)
         elif frame := video.look_at(moment, sampler.rest_s(moment.pts_s)):
             sampler.is_due(moment.pts_s)
-            shot = self._shoot(frame, datetime.now(UTC))
+            shot = self._shoot(frame)
             shot.recorded_at = self._timeline.filmed_at(frame)
             self._await_evidence(stream)
             self._queues.put(stream, shot)
 
     def _now_s(self) -> float:
-        return time.time() if self._stream.live else self._timeline.next_s
+        return time.monotonic() if self._stream.live else self._timeline.next_s
 
     def _check_reached(self) -> None:
         count, wanted = self._timeline.next_index, self._stream.settings.frames or slice(None)
@@ -164,7 +164,7 @@ class Reader:
     def _take_live(self, frame: Frame, age_s: float) -> bool:
         """Returns whether the picture is unchanged."""
         self._go_online()
-        shot = self._shoot(frame, datetime.now(UTC) - timedelta(seconds=age_s))
+        shot = self._shoot(frame, age_s)
         if (now_s := time.monotonic()) >= self._blank_check_s:
             self._blank_check_s = now_s + BLANK_CHECK_EVERY_S
             counts = self._stream.counts
@@ -173,8 +173,10 @@ class Reader:
         (self._to_teacher if shot.settings.teacher_serves else self._queues.put)(self._stream, shot)
         return self._lens.unchanged
 
-    def _shoot(self, frame: Frame, arrived: datetime) -> Shot:
+    def _shoot(self, frame: Frame, age_s: float = 0.0) -> Shot:
         stream, settings = self._stream, self._stream.settings
+        arrived = datetime.now(UTC) - timedelta(seconds=age_s)
+        taped_s = time.monotonic() - age_s if stream.live else frame.pts_s
         if settings.model.name != self._model:
             self._model = settings.model.name
             self._queues.announce(stream, stream.change(MODEL_CHANGED, model=self._model))
@@ -186,9 +188,7 @@ class Reader:
         shot.original = frame if needed else None
         taping = self._taping
         if settings.evidence:
-            shot.main_cue, shot.cue = taping.cues(
-                arrived.timestamp() if stream.live else frame.pts_s
-            )
+            shot.main_cue, shot.cue = taping.cues(taped_s)
         if settings.annotate or not stream.live:
             shot.other_bytes = taping.fresh_bytes + 2 * math.prod(frame.size) * bool(needed)
         taping.fresh_bytes = 0

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from urllib.parse import urlsplit
 
 import redis
 from pydantic import BaseModel, ValidationError
+from redis.exceptions import MasterDownError
 
 from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.pipeline import keys
@@ -31,6 +31,8 @@ FORMAT_VERSION = 1
 EVENTS_KEPT_S = 7 * 24 * 3600
 LIVE_EVENTS_KEPT = 10_000
 SOCKET_TIMEOUT_S = 10
+MAX_CONNECTIONS = 10_000  # Redis's own limit. redis-py's is 100, and each subscriber takes two
+PASSING = "BUSY ", "MISCONF "  # at a long script, or out of disk
 KINDS = {DETECTIONS: "d", FINISHED: "e", FAILED: "e"}
 
 Command: TypeAlias = Sequence[str | int]
@@ -46,7 +48,7 @@ class StoreError(TinywatchError):
 
 
 class RedisAwayError(StoreError):
-    """It cannot be reached, or is still starting."""
+    """It cannot be reached, is still starting, or has trouble that may pass."""
 
 
 class Position(NamedTuple):
@@ -133,7 +135,10 @@ class HashReader(Generic[Record]):
 def connect(url: str, timeout_s: float = SOCKET_TIMEOUT_S) -> Any:
     try:
         client = redis.Redis.from_url(
-            url, socket_timeout=timeout_s, socket_connect_timeout=timeout_s
+            url,
+            socket_timeout=timeout_s,
+            socket_connect_timeout=timeout_s,
+            max_connections=MAX_CONNECTIONS,
         )
         client.connection_pool.make_connection()  # opens nothing, but meets the URL's options
     except (TypeError, ValueError):
@@ -164,7 +169,9 @@ def redis_errors() -> Iterator[None]:
     except (redis.ConnectionError, redis.TimeoutError) as error:
         raise RedisAwayError(f"cannot reach Redis: {error}") from None
     except redis.RedisError as error:
-        raise StoreError(f"cannot use Redis: {error}") from None
+        failing_over = isinstance(error, redis.ReadOnlyError | MasterDownError)
+        passing = failing_over or any(one in str(error) for one in PASSING)
+        raise (RedisAwayError if passing else StoreError)(f"cannot use Redis: {error}") from None
 
 
 class Store:
@@ -178,11 +185,17 @@ class Store:
 
     @redis_errors()
     def check(self) -> str:
-        """The server's name and version."""
-        info = self.redis.info("server")
+        """The server's name and version. Raises StoreError for one that would not do."""
+        info = self.redis.info("server") | self.redis.info("memory")
         version = str(info["redis_version"])
         if int(version.split(".")[0]) < 7:
             raise StoreError(f"Redis {version} is too old: tinywatch needs 7.0 or later, or Valkey")
+        if (mode := info.get("redis_mode") or info.get("server_mode")) in ("cluster", "sentinel"):
+            raise StoreError(f"this Redis is in {mode} mode: tinywatch needs a single server")
+        if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
+            raise StoreError(
+                "this Redis deletes keys when it is full: set `maxmemory-policy noeviction`"
+            )
         return (
             f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {version}"
         )
@@ -190,13 +203,9 @@ class Store:
     @redis_errors()
     def risks(self) -> list[tuple[str, str]]:
         """How the server's settings could lose a service's state, each with what to change."""
-        info = self.redis.info("memory") | self.redis.info("persistence")
-        risks = []
-        if not info.get("aof_enabled"):
-            risks.append(("a restart of it loses streams and events", "set `appendonly yes`"))
-        if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
-            risks.append(("it deletes keys when it is full", "set `maxmemory-policy noeviction`"))
-        return risks
+        if self.redis.info("persistence").get("aof_enabled"):
+            return []
+        return [("a restart of it loses streams and events", "set `appendonly yes`")]
 
     @redis_errors()
     def renew_journal(self) -> None:
@@ -264,7 +273,7 @@ class Store:
         Returns the claims that no longer hold, for which nothing was written.
         """
         used = [keys.EVENTS, keys.EVENTS_TRIMMED]
-        args: list[str | int] = [max(1, int((time.time() - EVENTS_KEPT_S) * 1000))]
+        args: list[str | int] = [int(EVENTS_KEPT_S * 1000)]
         for commit in commits:
             used += [key(commit.claim.stream) for key in (keys.state, keys.detections, keys.counts)]
             keep = LIVE_EVENTS_KEPT if commit.live else 0

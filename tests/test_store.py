@@ -1,9 +1,13 @@
+import time
 from urllib.parse import urlsplit
 
 import pytest
 
-from tests.servers import commit
-from tinywatch.pipeline.store import Position, Store, StoreError
+from tests.servers import commit, publish
+from tinywatch.pipeline import StreamEvent
+from tinywatch.pipeline.embedded_redis import free_port
+from tinywatch.pipeline.service.budget import keep_within
+from tinywatch.pipeline.store import Position, RedisAwayError, Store, StoreError
 
 
 def test_a_repeated_commit_publishes_once(redis_url):
@@ -43,3 +47,42 @@ def test_a_full_redis_takes_none_of_a_commit(redis_url):
 def test_the_embedded_redis_needs_its_password(redis_url):
     with pytest.raises(StoreError, match="password"):
         Store(f"redis://127.0.0.1:{urlsplit(redis_url).port}").check()
+
+
+def test_a_client_has_more_connections_than_redis_py_allows_by_default(redis_url):
+    kept = Store(redis_url)
+    listeners = [kept.redis.pubsub() for _ in range(120)]
+    for one in listeners:
+        one.subscribe("channel")
+    assert kept.check()
+
+
+def test_a_redis_that_evicts_is_refused_and_one_that_fails_over_is_waited_for(redis_url):
+    kept = Store(redis_url)
+    first = commit(kept.claim("gate", "job", Position()), 1, [0])
+    kept.redis.config_set("maxmemory-policy", "allkeys-lru")
+    with pytest.raises(StoreError, match="noeviction"):
+        kept.check()
+    kept.redis.replicaof("127.0.0.1", free_port())
+    with pytest.raises(RedisAwayError):
+        kept.commit([first])
+
+
+def test_a_worker_whose_clock_is_years_ahead_trims_no_events(redis_url, monkeypatch):
+    kept = Store(redis_url)
+    publish(kept, "gate", 1, StreamEvent(type="stream.online", stream="gate"))
+    monkeypatch.setattr(time, "time", lambda: 4e9)
+    publish(kept, "gate", 1, StreamEvent(type="stream.offline", stream="gate"))
+    assert kept.redis.xlen("tinywatch:events") == 2
+
+
+def test_cameras_detections_make_room_before_alerts_do(redis_url):
+    kept = Store(redis_url)
+    alerts = [StreamEvent(type="stream.online", stream="gate") for _ in range(3000)]
+    publish(kept, "gate", 9000, *alerts, live=True)
+    size = kept.redis.memory_usage("tinywatch:events", samples=0)
+    keep_within(kept, 3 * size, ["gate"])
+    assert kept.redis.xlen("tinywatch:events") == 3000
+    assert kept.redis.xlen("tinywatch:detections:gate") < 4000
+    keep_within(kept, size, ["gate"])
+    assert 1000 < kept.redis.xlen("tinywatch:events") < 1400

@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 
 from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.model.reference import SLOW_MODEL_BYTES
+from tinywatch.workers.ray_logs import ROTATION, swept
 from tinywatch.workers.reaper import reaper
 
 JOIN_TIMEOUT_S = 5
@@ -44,6 +45,9 @@ LEAN_SYSTEM = {
     "enable_timeline": False,
     "event_stats": False,
     "task_events_report_interval_ms": 0,
+    # Or the head would remember 100,000 of each, and every round of learning adds some.
+    "maximum_gcs_destroyed_actor_cached_count": 200,
+    "maximum_gcs_dead_worker_cached_count": 200,
 }
 EMBEDDED_SYSTEM = LEAN_SYSTEM | {
     # With one node there is no placing to inform, and our queues bound the memory.
@@ -187,7 +191,7 @@ def _embedded(scratch: Path, store_bytes: int, trains: bool) -> Iterator[None]:
         clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         tokens.reset_cache()
         try:
-            with _environment(private_home(scratch) | mark), _without_helpers(trains):
+            with _environment(private_home(scratch) | ROTATION | mark), _without_helpers(trains):
                 ray.init(
                     "local",
                     include_dashboard=False,
@@ -197,7 +201,8 @@ def _embedded(scratch: Path, store_bytes: int, trains: bool) -> Iterator[None]:
                     _temp_dir=str(scratch / "r"),  # not scratch itself: Ray opens it to everyone
                     _system_config=dict(EMBEDDED_SYSTEM),  # Ray adds this run's paths to it
                 )
-            yield
+            with swept(scratch / "r"):
+                yield
         finally:
             ray.shutdown(wait_for_processes=True)
             ray_constants.ENABLE_RAY_CLUSTER = clusters_enabled

@@ -23,6 +23,7 @@ from tinywatch.workers.cluster import (
     reach,
     split_address,
 )
+from tinywatch.workers.ray_logs import ROTATION, swept
 from tinywatch.workers.reaper import reaper
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ STARTED = "Ray runtime started"
 SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "PYTHONUNBUFFERED": "1",
+    **ROTATION,
     # Ray then gives up a silent node in 20 s, and not in over a minute. Streams move long before.
     "RAY_health_check_period_ms": "1000",
     "RAY_health_check_timeout_ms": "3000",
@@ -128,7 +130,7 @@ def _token() -> dict[str, str]:
 
 def _run(options: list[str], token: dict[str, str], stop: threading.Event) -> tuple[bool, str]:
     """Returns whether Ray got going, and the last that it said."""
-    with scratch_folder() as scratch, reaper() as mark:
+    with scratch_folder() as scratch, reaper() as mark, swept(scratch / "r"):
         output, started = scratch / "ray.log", False
         environment = os.environ | QUIET | SETTINGS | private_home(scratch) | token | mark
         command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block"]

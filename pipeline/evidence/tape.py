@@ -27,7 +27,7 @@ class Recorded(NamedTuple):
     is_keyframe: bool
     stamp_s: float | None
     at_s: float
-    """By the tape's clock: the wall's for a camera, and its own for a file."""
+    """By the tape's clock: `time.monotonic` for a camera, and its own for a file."""
 
 
 @dataclass(eq=False)

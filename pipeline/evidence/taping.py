@@ -113,7 +113,7 @@ class MainStream:
                     return
                 if packet.size and packet.stream is video.track:
                     before_s = self._stream.settings.clip_before_s or 0.0
-                    tape.add(packet, time.time(), before_s)  # type: ignore[arg-type]
+                    tape.add(packet, time.monotonic(), before_s)  # type: ignore[arg-type]
                     heard_s, self._stream.tape_trouble = time.monotonic(), None
                 elif time.monotonic() - heard_s > FIRST_FRAME_TIMEOUT_S:
                     raise VideoError("it sends no pictures")

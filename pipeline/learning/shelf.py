@@ -36,7 +36,7 @@ class Standing(BaseModel, frozen=True):
     improving: bool = False
     note: str | None = None
     framing: Framing = Framing()
-    """That of all its frames."""
+    """That of the frames that it learns from."""
 
 
 class Shelf:
@@ -46,17 +46,15 @@ class Shelf:
         self._folder = folder
         self.sizes: dict[Lesson, int] = {}
         """The lessons, without their pictures, and their bytes on disk."""
+        self._others: dict[Lesson, int] = {}
+        """Those of other framings, kept while there is room, as the change may be undone."""
         self.standing = Standing()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(TinywatchError, FileNotFoundError):
             self.standing = read_record(Standing, (folder / "standing.json").read_bytes())
         for path in folder.glob(f"*{SUFFIX}"):
             with suppress(TinywatchError):
-                lesson = Lesson.from_bytes(content := path.read_bytes())
-                if lesson.view.framing == self.standing.framing:
-                    self._note(lesson, len(content))
-                else:
-                    path.unlink()
+                self._note(Lesson.from_bytes(content := path.read_bytes()), len(content))
 
     @property
     def lessons(self) -> list[Lesson]:
@@ -70,18 +68,21 @@ class Shelf:
             self._note(lesson, len(content))
 
     def reframe(self, framing: Framing) -> None:
-        """With another region or other tiles, learning starts anew."""
+        """With another region or other tiles, learning starts anew, from the frames that suit."""
         if framing != self.standing.framing:
-            while self.sizes:
-                self._path(self.sizes.popitem()[0]).unlink(missing_ok=True)
             self.keep_candidate(None)
             self.update(**dict(Standing(framing=framing)))
+            known, self.sizes, self._others = self._others | self.sizes, {}, {}
+            for lesson, size_bytes in known.items():
+                self._note(lesson, size_bytes)
 
     def whole(self, lesson: Lesson) -> Lesson:
         return Lesson.from_bytes(self._path(lesson).read_bytes())
 
     def keep_within(self, most_bytes: int) -> None:
         """The frames that are most like others go. Marked ones and the newest go last."""
+        while self._others and sum((self._others | self.sizes).values()) > most_bytes:
+            self._path(self._others.popitem()[0]).unlink(missing_ok=True)
         most_bytes = min(most_bytes, MAX_BYTES * room_for(self.standing.framing))
         if len(self.sizes) <= MAX_LESSONS and sum(self.sizes.values()) <= most_bytes:
             return
@@ -115,7 +116,10 @@ class Shelf:
         return self._folder / f"{lesson.view.mark:016x}{'-marked' * lesson.marked}{SUFFIX}"
 
     def _note(self, lesson: Lesson, size_bytes: int) -> None:
-        self.sizes[replace(lesson, view=replace(lesson.view, jpeg=b""))] = size_bytes
+        suits = lesson.view.framing == self.standing.framing
+        (self.sizes if suits else self._others)[
+            replace(lesson, view=replace(lesson.view, jpeg=b""))
+        ] = size_bytes
 
 
 def clear_all_but(parent: Path, names: set[str]) -> None:

@@ -10,7 +10,7 @@ from tinywatch.pipeline.store import Store, redis_errors
 from tinywatch.pipeline.subscription import ALL, after, in_order, stream_names
 
 SHARE_FOR_EVENTS = 0.8  # the rest is for state, and for what arrives between two looks
-SHARE_FOR_CHANGES = 0.1
+SHARE_FOR_ALERTS = 0.5  # of that, for objects' events, changes of state and counts
 LEAST_KEPT = 100
 MOST_TRIMMED = 10_000
 
@@ -61,22 +61,20 @@ def keep_within(store: Store, budget_bytes: int, cameras: Collection[str]) -> Me
     limit = int(min(budget_bytes, most))
     if used < SHARE_FOR_EVENTS * limit:
         return Memory(used, limit, hold_files=False)
-    shrinkable = {*map(keys.detections, cameras), *map(keys.counts, cameras)}
-    sizes = _measure(redis, {keys.EVENTS, *shrinkable, *map(keys.detections, stream_names(redis))})
+    alerts = _measure(redis, {keys.EVENTS, *map(keys.counts, cameras)})
+    sizes = alerts | _measure(redis, {*map(keys.detections, {*cameras, *stream_names(redis)})})
     ours = sum(one.size_bytes for one in sizes.values())
     # The Redis may hold others' data, which counts against its limit and not against our budget.
     room = min(SHARE_FOR_EVENTS * budget_bytes, SHARE_FOR_EVENTS * most - (used - ours))
-    histories = {key: sizes[key] for key in shrinkable}
+    histories = {key: sizes[key] for key in map(keys.detections, cameras)}
     plan = share_out(room, ours - sum(one.size_bytes for one in histories.values()), histories)
+    keep = plan.keep | share_out(SHARE_FOR_ALERTS * room, 0, alerts).keep
+    if changes_kept := keep.pop(keys.EVENTS, None):
+        _trim_changes(store, min(MOST_TRIMMED, sizes[keys.EVENTS].length - changes_kept))
     with redis.pipeline(transaction=False) as pipe:
-        for key, count in plan.keep.items():
+        for key, count in keep.items():
             pipe.xtrim(key, maxlen=count, approximate=False)
         pipe.execute()
-    # Beside others' data, they could take all of the room, and files would wait for ever.
-    for_changes = min(SHARE_FOR_CHANGES * limit, room / 2)
-    changes = share_out(for_changes, 0, {keys.EVENTS: sizes[keys.EVENTS]})
-    if keep := changes.keep.get(keys.EVENTS):
-        _trim_changes(store, min(MOST_TRIMMED, sizes[keys.EVENTS].length - keep))
     return Memory(used, limit, plan.hold_files)
 
 
