@@ -15,6 +15,7 @@ from typing import Self
 import redis
 
 from tinywatch.model.errors import TinywatchError, last_line
+from tinywatch.pipeline.aof import close_holes
 from tinywatch.pipeline.programs import find_program
 from tinywatch.pipeline.store import connect
 
@@ -87,11 +88,9 @@ class RedisServer:
         for port in self._ports:
             write_private(config, f"bind 127.0.0.1\nport {port}\n{self._settings}")
             self.url = f"redis://:{self._password}@127.0.0.1:{port}"
-            with ExitStack() as stack:
-                self._process = stack.enter_context(tethered([self._program, config], log))
-                if self._answers():
-                    self._ports, self._running = [port], stack.pop_all()
-                    return self
+            if self._start(config, log) or (close_holes(self._folder) and self._start(config, log)):
+                self._ports = [port]
+                return self
         last_words = last_line(log.read_text(errors="replace"))
         raise TinywatchError(f"{self._program} does not start in {self._folder}: {last_words}")
 
@@ -107,6 +106,13 @@ class RedisServer:
         self._running.close()
         self.__enter__()
         return True
+
+    def _start(self, config: Path, log: Path) -> bool:
+        with ExitStack() as stack:
+            self._process = stack.enter_context(tethered([self._program, config], log))
+            if started := self._answers():
+                self._running = stack.pop_all()
+            return started
 
     def _answers(self) -> bool:
         deadline_s = time.monotonic() + START_TIMEOUT_S

@@ -32,7 +32,6 @@ EVENTS_KEPT_S = 7 * 24 * 3600
 LIVE_EVENTS_KEPT = 10_000
 SOCKET_TIMEOUT_S = 10
 MAX_CONNECTIONS = 10_000  # Redis's own limit. redis-py's is 100, and each subscriber takes two
-PASSING = "BUSY ", "MISCONF "  # at a long script, or out of disk
 KINDS = {DETECTIONS: "d", FINISHED: "e", FAILED: "e"}
 
 Command: TypeAlias = Sequence[str | int]
@@ -49,6 +48,10 @@ class StoreError(TinywatchError):
 
 class RedisAwayError(StoreError):
     """It cannot be reached, is still starting, or has trouble that may pass."""
+
+
+class RedisDiskError(RedisAwayError):
+    """It takes no writes for as long as it cannot store them."""
 
 
 class Position(NamedTuple):
@@ -169,8 +172,9 @@ def redis_errors() -> Iterator[None]:
     except (redis.ConnectionError, redis.TimeoutError) as error:
         raise RedisAwayError(f"cannot reach Redis: {error}") from None
     except redis.RedisError as error:
-        failing_over = isinstance(error, redis.ReadOnlyError | MasterDownError)
-        passing = failing_over or any(one in str(error) for one in PASSING)
+        if cause := str(error).partition("MISCONF ")[2]:
+            raise RedisDiskError(f"cannot use Redis, for its disk: {cause}") from None
+        passing = isinstance(error, redis.ReadOnlyError | MasterDownError) or "BUSY " in str(error)
         raise (RedisAwayError if passing else StoreError)(f"cannot use Redis: {error}") from None
 
 
@@ -208,14 +212,15 @@ class Store:
         return [("a restart of it loses streams and events", "set `appendonly yes`")]
 
     @redis_errors()
-    def renew_journal(self) -> None:
-        """Has Redis rewrite its append-only file, once after each of its starts.
+    def renew_journal(self, *, was_full: bool) -> None:
+        """Has Redis rewrite its append-only file after each of its starts, and after a full disk.
 
         When that file was cut inside a commit, Redis leaves the first half in it. At the start
         after, it would apply that half, and the events that were replayed would be there twice.
+        A full disk leaves a hole in it, and then Redis would not start at all.
         """
         info = self.redis.info("persistence")
-        if info.get("aof_enabled") and info.get("aof_rewrites") == 0:
+        if info.get("aof_enabled") and (was_full or info.get("aof_rewrites") == 0):
             with suppress(redis.ResponseError):  # at it already, or a hosted one that forbids it
                 self.redis.bgrewriteaof()
 

@@ -6,7 +6,9 @@ import pytest
 from tests.servers import commit, publish
 from tinywatch.pipeline import StreamEvent
 from tinywatch.pipeline.embedded_redis import free_port
+from tinywatch.pipeline.programs import home
 from tinywatch.pipeline.service.budget import keep_within
+from tinywatch.pipeline.service.folder import lasting_redis
 from tinywatch.pipeline.store import Position, RedisAwayError, Store, StoreError
 
 
@@ -86,3 +88,22 @@ def test_cameras_detections_make_room_before_alerts_do(redis_url):
     assert kept.redis.xlen("tinywatch:detections:gate") < 4000
     keep_within(kept, size, ["gate"])
     assert 1000 < kept.redis.xlen("tinywatch:events") < 1400
+
+
+def test_the_services_redis_starts_from_a_journal_with_holes(tmp_path, monkeypatch):
+    """As a full disk leaves one between two commits, and a power cut inside the last."""
+    (tmp_path / "programs").symlink_to(home() / "programs")
+    monkeypatch.setenv("TINYWATCH_HOME", str(tmp_path))
+    model, ends = b"\r\n" + bytes(99), []
+    with lasting_redis() as server:
+        digest = Store(server.url).put_model(model)
+        (journal,) = tmp_path.glob("service/appendonlydir/*.incr.aof")
+        for _ in range(3):
+            publish(Store(server.url), "gate", 2)
+            ends.append(journal.stat().st_size)
+    whole = journal.read_bytes()
+    journal.write_bytes(whole[: ends[0]] + bytes(300) + whole[ends[0] : ends[2] - 99] + bytes(5000))
+    with lasting_redis() as again:
+        assert again.url == server.url
+        assert Store(again.url).redis.xlen("tinywatch:detections:gate") == 4
+        assert Store(again.url).get_model(digest) == model

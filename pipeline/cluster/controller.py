@@ -17,7 +17,7 @@ from tinywatch.pipeline.cluster.wishes import Wishes
 from tinywatch.pipeline.events import FAILED, FINISHED, OFFLINE, ObjectEvent, StreamEvent
 from tinywatch.pipeline.service import budget
 from tinywatch.pipeline.service.catalog import Catalog
-from tinywatch.pipeline.store import Store, StoreError
+from tinywatch.pipeline.store import RedisDiskError, Store, StoreError
 from tinywatch.pipeline.subscription import Subscription
 from tinywatch.pipeline.worker import STOP_TIMEOUT_S
 
@@ -66,7 +66,7 @@ class Controller:
         self._step_due_s = self._survey_due_s = 0.0
         self._rested_s = 0.0
         """The earliest for the next survey."""
-        self._serving = False
+        self._serving = self._disk_was_full = False
         self._troubles: set[str] = set()
 
     def leads(self) -> bool:
@@ -91,6 +91,7 @@ class Controller:
             self._plan = None
         except StoreError as error:
             self._plan = None  # we cannot know what of our last write has arrived
+            self._disk_was_full |= isinstance(error, RedisDiskError)
             self._tell([str(error)])
 
     def resign(self, *, alone: bool) -> None:
@@ -152,7 +153,8 @@ class Controller:
         """Finds the streams that have ended, and keeps Redis within its budget."""
         started_s, catalog = time.monotonic(), self._catalog
         self._wishes.read()
-        self._store.renew_journal()
+        self._store.renew_journal(was_full=self._disk_was_full)
+        self._disk_was_full = False
         trim = catalog.defaults.trim
         specs = ((name, one.spec) for name, one in catalog.streams.items())
         trimming = [name for name, spec in specs if (trim if spec.trim is None else spec.trim)]

@@ -50,12 +50,18 @@ def main():
     parser.add_argument("--minutes", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cluster", action="store_true", help="three machines; needs root")
+    parser.add_argument("--only", help="a pattern, for the faults of the service itself")
     given = parser.parse_args()
     folder, toy = Path(tempfile.mkdtemp(prefix="soak-")), train_toy()
-    print(f"The logs are in {folder}, and stay there if anything is amiss")
+    print(f"The logs are in {folder}, and stay there if anything is amiss", flush=True)
     replace(to_float_model(toy.spec, toy.network), min_scores=(0.3, 0.3)).save(folder / "toy")
     run = soak(
-        folder, folder / "toy", seconds=given.minutes * 60, seed=given.seed, cluster=given.cluster
+        folder,
+        folder / "toy",
+        seconds=given.minutes * 60,
+        seed=given.seed,
+        cluster=given.cluster,
+        only=given.only,
     )
     report(run)
     if run.breaches:

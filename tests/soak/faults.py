@@ -121,7 +121,7 @@ def change_rules(rig, dice):
 
 
 def roll_model_back(rig, dice):
-    rig.work.ask(rig.work.client.rollback, "toy")
+    rig.work.ask(rig.work.client.rollback, dice.choice(["toy@1", "toy@2"]))
 
 
 def stop_subscriber(how, rig, dice):

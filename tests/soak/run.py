@@ -26,10 +26,11 @@ LEARNS_WITHIN_S = 900
 
 
 class Soak:
-    def __init__(self, rig, seed, seconds, cluster):
+    def __init__(self, rig, seed, seconds, cluster, only):
         self.rig = rig
         self.struck = Counter()
         self._seed, self._seconds, self._cluster = seed, seconds, cluster
+        self._only = only
         self._started_s = time.monotonic()
         self._failed = threading.Event()
 
@@ -52,10 +53,13 @@ class Soak:
 
     def _of_service(self):
         own = faults.OF_THREE_MACHINES if self._cluster else faults.OF_ONE_MACHINE
+        members = faults.OF_REDIS | faults.OF_MEMBERS
+        every = members | faults.OF_CONTROL | own
+        if self._only:
+            return {name: every[name] for name in every if re.search(self._only, name)}
         if self._progress >= SPARING_FROM[1]:
             return faults.OF_REDIS
-        members = faults.OF_REDIS | faults.OF_MEMBERS
-        return members if self._progress >= SPARING_FROM[0] else members | faults.OF_CONTROL | own
+        return members if self._progress >= SPARING_FROM[0] else every
 
     def _lane(self, lane, choices):
         """It deals from a shuffled deck, so each kind comes once before any comes again."""
@@ -85,7 +89,7 @@ class Soak:
         work.remove_files(self.rig.readers.receipts.values())
 
 
-def soak(folder, toy_file, *, seconds, seed, cluster=False):
+def soak(folder, toy_file, *, seconds, seed, cluster=False, only=None):
     """Returns the run, with its `breaches`."""
     with ExitStack() as stack:
         site = stack.enter_context((three_machines if cluster else one_machine)(folder))
@@ -100,7 +104,7 @@ def soak(folder, toy_file, *, seconds, seed, cluster=False):
         work.finish_file()
         rig = SimpleNamespace(site=site, work=work, readers=reading)
         with Holdings(site) as holdings:
-            (run := Soak(rig, seed, seconds, cluster)).run()
+            (run := Soak(rig, seed, seconds, cluster, only)).run()
         work.await_events(*CAMERAS)
         work.switch_off()
         names = [*CAMERAS, *work.files]
