@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from weakref import WeakSet
 
-from tinywatch.model.errors import NotFoundError, TinywatchError, UsageError, show_path
-from tinywatch.model.names import nearest
+from tinywatch.model.errors import TinywatchError, UsageError, show_path
 from tinywatch.model.reference import short_name
-from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import CHANGE_TYPES, DETECTIONS, Detection, ObjectEvent
 from tinywatch.pipeline.evidence.link import fetch
 from tinywatch.pipeline.fence import Fence
@@ -27,7 +25,7 @@ from tinywatch.pipeline.programs import home
 from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.folder import stored_url
 from tinywatch.pipeline.service.models import Revision, find, to_restore
-from tinywatch.pipeline.service.scale import Scale
+from tinywatch.pipeline.service.scale import Scale, change_scale, set_drained
 from tinywatch.pipeline.service.sheet import Sheet, read_sheet
 from tinywatch.pipeline.service.status import State, Status, StreamInfo, StreamPage
 from tinywatch.pipeline.service.submit import Submission, model_path
@@ -41,8 +39,6 @@ from tinywatch.pipeline.store import (
     SOCKET_TIMEOUT_S,
     RedisAwayError,
     Store,
-    read_record,
-    redis_errors,
 )
 from tinywatch.pipeline.subscription import Start
 from tinywatch.pipeline.watch.memory import Counts, read_counts
@@ -192,7 +188,6 @@ class Client:
     def status(self, *, streams: bool = True) -> Status:
         return read_status(self._catalog, None if streams else ())
 
-    @redis_errors()
     def scale(
         self,
         count: int | Literal["auto"] | None = None,
@@ -205,28 +200,13 @@ class Client:
 
         "auto" is one for each free GPU, or else core. What is not given stays as it is.
         """
-        while True:
-            stored = self._store.redis.get(keys.SCALE) or b""
-            scale = read_record(Scale, stored or b"{}").changed(count, min, max, gpu_share)
-            if (count, min, max, gpu_share) == (None,) * 4:
-                return scale
-            unchanged = stored.decode(), "GET", keys.SCALE
-            if self._store.guarded([unchanged], [("SET", keys.SCALE, scale.model_dump_json())]):
-                return scale
+        return change_scale(self._store, count, min, max, gpu_share)
 
-    @redis_errors()
     def drain(self, node: str, *, undo: bool = False) -> None:
         """Moves streams and detectors off the node with this address, and keeps them off."""
         status = self.status(streams=False)
-        names = {one.name for one in status.nodes}
-        names.update(name.decode() for name in self._store.redis.smembers(keys.DRAINED))
-        if node not in names and not status.running:
-            raise TinywatchError("the service is not running, so its nodes are not known")
-        if node not in names:
-            raise NotFoundError(
-                f"there is no node {show_path(node)!r}; there is {nearest(node, sorted(names))}"
-            )
-        self._store.guarded([], [("SREM" if undo else "SADD", keys.DRAINED, node)])
+        nodes = [one.name for one in status.nodes] if status.running else None
+        set_drained(self._store, node, not undo, nodes)
 
     def wait(self, name: str, timeout_s: float | None = None) -> StreamInfo:
         """Waits for a file to finish, through restarts of the service and of Redis.

@@ -155,7 +155,7 @@ class Dispatcher:
 
     def _call(self, route: Route, line: Line, chunk: list[Request], digests: set[str]) -> Answer:
         sent_s, polls = time.monotonic(), count(1)
-        first_s, later_s = self._patience
+        first_s, later_s = self._patience.first_answer_s, self._patience.hung_after_s
         later_s *= max(math.prod(request.query.tiles) for request in chunk) if chunk else 1
         patience_s = first_s if route.lacks(digests, sent_s) else later_s
         patience_s = max(patience_s, 10 * (route.busy_s + route.wait_s))

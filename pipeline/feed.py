@@ -17,8 +17,6 @@ from tinywatch.pipeline.timing import MIN_STEP_S, FrameClock, Sampler
 from tinywatch.pipeline.video import Video
 
 FIRST_FRAME_TIMEOUT_S = 30.0
-MAX_BACKLOG_S = 0.3
-MAX_GRACE_S, GRACE_FOR_S = 1.0, 3.0
 MAX_HELD_PACKETS = 30
 MAX_HELD_S = 1.0
 MAX_NAP_S = 0.2  # meanwhile packets wait in the socket
@@ -74,7 +72,6 @@ class Feed:
         self._index = 0
         self._repeated = -1
         """The latest frame for which an earlier picture stood in."""
-        self._grace_s = self._grace_until_s = 0.0
         self._passed_s = self._nap_until_s = 0.0
         self._last = _Decoded(None, 0.0, time.monotonic())
         self._deadline_s = time.monotonic() + FIRST_FRAME_TIMEOUT_S
@@ -85,11 +82,9 @@ class Feed:
         """Returns when the stream has ended. Raises VideoError when the camera fails."""
         for arrival in self._arrivals():
             self._sampler.set_fps(self._stream.fps, self._last.pts_s)
-            grace_s = self._grace_s * (arrival.at_s < self._grace_until_s)
-            behind = self._backlog.seconds > MAX_BACKLOG_S + grace_s
             if arrival.packet.is_corrupt:
                 self._skip(DAMAGE)
-            elif behind:
+            elif self._backlog.is_behind(arrival.at_s):
                 self._skip(OVERLOAD)
             elif self._skipping_for and arrival.packet.is_keyframe:
                 self._skipping_for = None
@@ -109,9 +104,8 @@ class Feed:
                 wakes = self._index <= self._repeated
                 with self._turns.turn(self._stream.health.served):
                     self._decode_held()
-                if wakes:  # the time to catch up is no overload, and what follows matters most
-                    self._grace_s = min(time.monotonic() - arrival.at_s, MAX_GRACE_S)
-                    self._grace_until_s = arrival.at_s + GRACE_FOR_S
+                if wakes:
+                    self._backlog.forgive(arrival.at_s, time.monotonic())
                 self._nap(arrival, self._last.pts_s)
 
     def _nap(self, arrival: _Arrival, pts_s: float) -> None:

@@ -1,11 +1,14 @@
 """One stream's side of publishing: its frames are numbered, tracked and made into events."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from tinywatch.model.decoding import Detections
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.framing import WHOLE
+from tinywatch.model.framing import WHOLE, Region
+from tinywatch.model.layout import Size
 from tinywatch.pipeline.annotate import Annotator
 from tinywatch.pipeline.events import (
     ENDED,
@@ -95,8 +98,9 @@ class Ledger:
     def _enter(self, stream: Stream, shot: Shot, watcher: Watcher, events: list[Event]) -> None:
         if shot.like:
             shot.found = shot.like.found
-        found, settings, rows = shot.found, shot.settings, rows_of(shot)
+        found, settings = shot.found, shot.settings
         assert found is not None
+        rows = rows_of(found, settings.model.classes, shot.size, settings.framing.region)
         times = round(shot.pts_s, 6), shot.time, shot.recorded_at
         look, sure = (
             Look(self._position.seq, shot.frame, *times, *shot.size),
@@ -132,12 +136,10 @@ class Ledger:
             self._annotator.add(shot.original, event, settings)
 
 
-def rows_of(shot: Shot) -> list[Row]:
-    """Its boxes in pixels of the whole picture."""
-    found, classes, (width, height) = shot.found, shot.settings.model.classes, shot.size
-    assert found is not None
-    boxes = found.boxes_xyxy.astype(float)
-    if (region := shot.settings.framing.region) != WHOLE:
+def rows_of(found: Detections, classes: Sequence[str], size: Size, region: Region) -> list[Row]:
+    """The boxes that were found in the region, in pixels of the whole picture."""
+    boxes, (width, height) = found.boxes_xyxy.astype(float), size
+    if region != WHOLE:
         left, top, right, bottom = region
         boxes = boxes * ((right - left, bottom - top) * 2) + (left, top) * 2
     pixels = (boxes * (width, height, width, height)).round(1).tolist()

@@ -9,6 +9,8 @@ from itertools import count
 
 from tinywatch.pipeline.timing import MIN_STEP_S
 
+MAX_BACKLOG_S = 0.3
+MAX_GRACE_S, GRACE_FOR_S = 1.0, 3.0
 HEAD_START_S = 0.5
 MAX_STEP_S = 1.0
 SHORTEST_UNKNOWN_STEP_S = 1 / 60
@@ -25,12 +27,19 @@ class Backlog:
     def __init__(self) -> None:
         self.seconds = 0.0
         self._latest_s: float | None = None
-        self._step_s = 0.0
+        self._step_s = self._grace_s = self._grace_until_s = 0.0
 
     @property
     def is_timed(self) -> bool:
         """Whether the camera's timestamps are of any use."""
         return self._step_s >= MIN_STEP_S
+
+    def is_behind(self, now_s: float) -> bool:
+        return self.seconds > MAX_BACKLOG_S + self._grace_s * (now_s < self._grace_until_s)
+
+    def forgive(self, from_s: float, to_s: float) -> None:
+        """Catching up after a rest is no overload, and what follows it matters most."""
+        self._grace_s, self._grace_until_s = min(to_s - from_s, MAX_GRACE_S), from_s + GRACE_FOR_S
 
     def observe(self, stamp_s: float | None, worked_s: float, waited_s: float) -> None:
         """Takes a packet, the time spent on the one before, and then the time to read this one."""

@@ -134,6 +134,14 @@ def test_the_backlog_is_the_work_that_outran_the_video():
     assert backlog.seconds == 0
 
 
+def test_catching_up_after_a_rest_is_forgiven_for_a_while():
+    backlog = Backlog()
+    backlog.observe(0.0, 0.6, 0.0)
+    assert backlog.is_behind(10.6)
+    backlog.forgive(10.0, 10.6)
+    assert (backlog.is_behind(10.6), backlog.is_behind(14.0)) == (False, True)
+
+
 def test_turns_go_in_order_but_first_to_a_camera_that_has_had_less():
     turns, order = Turns(1), []
 

@@ -1,11 +1,14 @@
-"""How many detectors are wanted."""
+"""How many detectors are wanted, and which nodes are to have none."""
 
+from collections.abc import Collection
 from typing import Self
 
 from pydantic import BaseModel
 
-from tinywatch.model.errors import UsageError
-from tinywatch.pipeline.store import FORMAT_VERSION
+from tinywatch.model.errors import NotFoundError, TinywatchError, UsageError, show_path
+from tinywatch.model.names import nearest
+from tinywatch.pipeline import keys
+from tinywatch.pipeline.store import FORMAT_VERSION, Store, read_record, redis_errors
 
 MAX_DETECTORS = 10_000
 LEAST_GPU_SHARE = 0.05
@@ -47,6 +50,34 @@ class Scale(BaseModel, frozen=True):
         # Ray counts resources in ten-thousandths, and rounding up could leave room for one less.
         share = int((share or self.gpu_share) * 10_000 + 1e-6) / 10_000
         return self.model_copy(update={"min": least, "max": most, "gpu_share": share})
+
+
+@redis_errors()
+def change_scale(
+    store: Store, count: int | str | None, least: int | None, most: int | None, share: float | None
+) -> Scale:
+    """As `Scale.changed`, in Redis."""
+    while True:
+        stored = store.redis.get(keys.SCALE) or b""
+        scale = read_record(Scale, stored or b"{}").changed(count, least, most, share)
+        if (count, least, most, share) == (None,) * 4:
+            return scale
+        unchanged = stored.decode(), "GET", keys.SCALE
+        if store.guarded([unchanged], [("SET", keys.SCALE, scale.model_dump_json())]):
+            return scale
+
+
+@redis_errors()
+def set_drained(store: Store, node: str, drained: bool, nodes: Collection[str] | None) -> None:
+    """`nodes` are those of the service, or None if it is not running."""
+    names = {*(nodes or ()), *(name.decode() for name in store.redis.smembers(keys.DRAINED))}
+    if node not in names and nodes is None:
+        raise TinywatchError("the service is not running, so its nodes are not known")
+    if node not in names:
+        raise NotFoundError(
+            f"there is no node {show_path(node)!r}; there is {nearest(node, sorted(names))}"
+        )
+    store.guarded([], [("SADD" if drained else "SREM", keys.DRAINED, node)])
 
 
 def _checked(count: object) -> int:

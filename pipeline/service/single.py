@@ -2,7 +2,6 @@
 
 import io
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import av
 
@@ -16,7 +15,7 @@ from tinywatch.pipeline.ledger import rows_of
 from tinywatch.pipeline.service.catalog import Catalog, Resolved
 from tinywatch.pipeline.service.spec import Options
 from tinywatch.pipeline.store import Store
-from tinywatch.pipeline.stream import Settings, Shot, StreamModel, query_of
+from tinywatch.pipeline.stream import StreamModel, query_of
 
 
 class SingleDetector:
@@ -39,11 +38,10 @@ class SingleDetector:
         answer = self._annex.detect([Request(model.digest, query, picture)])
         if failure := answer.failure_of(0, model.digest):
             raise TinywatchError(failure.cause)
-        settings, (found,) = Settings(model, query, framing=framing), answer.found
-        shot = Shot(0, 0.0, frame.size, datetime.now(UTC), settings, picture, found=found)
+        (found,) = answer.found
         boxes = [
             Detection.model_validate({"label": label, "score": score, "box": box})
-            for label, score, box in rows_of(shot)
+            for label, score, box in rows_of(found, model.classes, frame.size, framing.region)
         ]
         width, height = frame.size
         return PictureDetections(
