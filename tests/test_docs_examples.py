@@ -34,7 +34,8 @@ class Example(NamedTuple):
 
 EVENT, DETECTION = r'"detections":\[\{"label":"person"', r"Detection\(label="
 CAMERA = {"first-camera#add-the-camera sh": Example(f"Added gate.*{EVENT}")}
-REVISIONS = {"service#models sh": Example(r"gate@2.*gate@3")}
+NEXT_SEQ = "$(tinywatch events gate --type detections --count 1 | cut -d, -f3 | tr -dc 0-9)"
+REPORTED = "until tinywatch status | grep -q LEARNING; do :; done"
 TEACHER = "--teacher street --epochs 4"
 
 # Each tour runs its blocks in order, in one folder.
@@ -62,7 +63,7 @@ TOURS = {
     "service": {
         "first-camera#try-it sh": Example("h264, 640×360"),
         "service#streams sh": Example(r"\nmonday +finished.*Removed"),
-        **REVISIONS,
+        "service#models sh": Example("gate@2.*gate@3"),
         "cameras#lazy-streams sh": Example(r'Updated gate.*"carried":'),
         "cluster#detectors sh": Example("no node has a free CPU|4 × cpu"),
     },
@@ -83,25 +84,21 @@ TOURS = {
     },
     "learning-live": {
         **CAMERA,
-        **REVISIONS,
+        "service#models sh": Example("gate@2", swap=("tinywatch models rollback gate", "")),
         "learn#a-running-camera sh": Example(
             r"\ngate +",
-            swap=("--learn", "--learn --teacher street"),
+            swap=("person", f"person --teacher street; {REPORTED}"),
             shows="learn#a-running-camera text",
         ),
-        "learn#feedback sh": Example(
-            "person",
-            swap=(
-                "4711",
-                "$(tinywatch events gate --type detections --count 9 | tail -1 | cut -d, -f3 | tr -dc 0-9)",
-            ),
-        ),
-        "learn#versions sh": Example("gate@4"),
+        "learn#feedback sh": Example("Marked as false: person", swap=("4711", NEXT_SEQ)),
+        "learn#versions sh": Example("gate@3"),
     },
     "learning": {
         "learn#from-recordings sh": Example(
             f"Gate +passed.*{EVENT}", swap=("monday.mp4", f"training.mp4 {TEACHER}")
         ),
+    },
+    "detect-learning": {
         "learn#from-recordings sh 2": Example(
             "Gate +passed.*Wrote events.jsonl",
             swap=("recordings/", "training.mp4 --model street --minutes 2"),
@@ -199,7 +196,7 @@ def served(folder, rtsp, pictures):
     """
     (config := folder / "defaults.yaml").write_text("defaults: {model: gate}")
     with (
-        rtsp.publish("docs", encode(pictures[::3], numbers=False)),  # so that people soon cross
+        rtsp.publish("docs", encode(pictures, numbers=False)),
         Receiver() as receiver,
         Service(folder, "--config", config) as service,
     ):
@@ -261,7 +258,9 @@ def test_a_tour_of_the_manual(tour, street, tmp_path, request):
         service, addresses = None, {}
         if tour in WITH_A_SERVICE:
             rtsp = request.getfixturevalue("rtsp")
-            service, addresses = stack.enter_context(served(tmp_path, rtsp, pictures))
+            # People cross a line soon, or else stand still, as a false alarm does.
+            shown = pictures[:1] * 25 if tour == "learning-live" else pictures[::3]
+            service, addresses = stack.enter_context(served(tmp_path, rtsp, shown))
         for name, example in TOURS[tour].items():
             run(name, example, tmp_path, service.env if service else dict(os.environ), addresses)
         if service:
