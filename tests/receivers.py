@@ -98,6 +98,9 @@ class Receiver(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def handle_error(self, *_):
+        """A sender that is killed resets its connection."""
+
     def taken(self, path="/"):
         return [one for one in self.requests if one.answer == 200 and one.path == path]
 

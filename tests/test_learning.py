@@ -149,6 +149,13 @@ def test_a_mark_overrules_the_teacher_only_where_the_same_thing_shows():
     assert vetoed(lesson, [veto], later.copy).boxes == lesson.boxes
 
 
+def test_the_album_has_every_moment_of_something_fast():
+    album = Album("gate")
+    for step in range(8):
+        album.add(step / 5, step, FLOOR[DAY], [box_at(step)])
+    assert [album.find(step / 5, box_at(step))[0].view.frame for step in range(8)] == [*range(8)]
+
+
 def test_the_album_finds_the_picture_of_a_marked_box():
     album = Album("gate")
     for step in range(3000):

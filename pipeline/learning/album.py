@@ -28,11 +28,10 @@ class Album:
 
     def add(self, at_s: float, frame: int, picture: Picture, boxes: Sequence[Box]) -> None:
         last = self._pages[-1] if self._pages else None
-        # In a crowd, most boxes have only moved a little, and one picture a second will do.
+        # In a crowd, boxes move all the time, and a picture will do for as long as `find` knows them.
         soon = last and abs(at_s - last.view.at_s) < KEEP_EVERY_S
-        if last and soon and len(boxes) <= len(last.boxes):
-            return
-        if all(overlap(box, last.boxes if last else ()) >= UNCHANGED_IOU for box in boxes):
+        enough = NEAR_IOU if soon else UNCHANGED_IOU
+        if all(overlap(box, last.boxes if last else ()) >= enough for box in boxes):
             return
         unsure = tuple(box._replace(sure=False) for box in boxes)
         view = View.of(picture, self._stream, at_s, frame, framing=self.framing)
