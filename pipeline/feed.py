@@ -164,13 +164,16 @@ class Feed:
     def _stamp_s(self, pts: int | None) -> float | None:
         return pts * self._tick_s if pts is not None and self._tick_s else None
 
-    def _pts_s(self, arrival: _Arrival) -> float:
-        """What the clock will say of the packet's picture, near enough."""
+    def _pts_s(self, arrival: _Arrival, *, as_stamped: bool = False) -> float:
+        """What the clock will say of the packet's picture, near enough.
+
+        Packets that have waited come all at once, and only `as_stamped` do they lie apart.
+        """
         stamp_s, last = self._stamp_s(arrival.packet.pts), self._last
         waited_s = arrival.at_s - last.at_s
         if stamp_s is None or last.stamp_s is None or stamp_s <= last.stamp_s + MIN_STEP_S:
             return last.pts_s + waited_s
-        return last.pts_s + max(stamp_s - last.stamp_s, waited_s - JITTER_S)
+        return last.pts_s + max(stamp_s - last.stamp_s, 0 if as_stamped else waited_s - JITTER_S)
 
     def _is_time_to_decode(self, arrival: _Arrival, pts_s: float) -> bool:
         return (
@@ -234,5 +237,6 @@ class Feed:
             self._index += 1
             # B-frames come out of order, and a damaged timestamp can say anything.
             reached_s = max(self._passed_s, self._last.pts_s)
-            self._passed_s = min(max(reached_s, self._pts_s(arrival)), reached_s + MAX_HELD_S)
+            pts_s = self._pts_s(arrival, as_stamped=self._backlog.is_timed)
+            self._passed_s = min(max(reached_s, pts_s), reached_s + MAX_HELD_S)
             self._stream.counts.dropped[cause] += self._sampler.is_due(self._passed_s)

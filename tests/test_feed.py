@@ -226,6 +226,19 @@ def test_a_reader_that_cannot_keep_up_skips_to_a_keyframe_and_stays_near(rtsp, c
     assert shots[-1].queued_s - shots[0].queued_s - shots[-1].pts_s < 1
 
 
+def test_every_frame_that_a_stalled_reader_skips_is_counted(rtsp, camera):
+    with watching(rtsp.url("waves")) as watch:
+        watch.next_shots(2)
+        watch.cost_s = 3
+        watch.next_shots(1)
+        time.sleep(0.1)
+        watch.cost_s = 0
+        first, *_, last = watch.shots + watch.next_shots(3)
+        missing = (last.frame - first.frame) // 5 - watch.shots.index(last)
+    assert missing > 10
+    assert missing <= watch.stream.counts.dropped["overload"] <= missing + 2
+
+
 def test_a_blank_picture_is_told_from_a_dark_one(pictures):
     covered = np.random.default_rng(0).integers(14, 20, pictures[0].shape, np.uint8)
     covered[4:12, 4:80] = 255  # the camera's clock

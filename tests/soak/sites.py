@@ -119,7 +119,7 @@ class ThreeMachines:
         return [one for machine in self.machines for one in machine.processes(part)]
 
     def folders(self):
-        homes = [one.folder / "lib/tinywatch" for one in self.machines]
+        homes = [one.folder / "lib/tinywatch/.local/share/tinywatch" for one in self.machines]
         stores = {name: [one / name for one in homes] for name in ("evidence", "lessons")}
         temporary = [one.root / "var/tmp" for one in self.machines]
         return {"Ray": temporary, "Redis": [self._folder / "appendonlydir"], **stores}
