@@ -13,6 +13,7 @@ from typer import Option
 
 from tinywatch.app.cluster_cli import cluster
 from tinywatch.app.learn_cli import learning
+from tinywatch.app.models_cli import models
 from tinywatch.app.options import (
     CLASSES,
     IOU,
@@ -36,7 +37,7 @@ from tinywatch.app.options import (
 from tinywatch.app.rules_cli import pictures, rules
 from tinywatch.app.service_cli import service
 from tinywatch.app.sinks_cli import sinks
-from tinywatch.app.streams_cli import models, streams
+from tinywatch.app.streams_cli import streams
 from tinywatch.app.train_cli import labelled
 from tinywatch.model.errors import TinywatchError, UsageError
 

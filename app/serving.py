@@ -38,8 +38,7 @@ def serve(
     """
     read = None if config is None else Config.read(Path(config))
     service = read.service if read else Service()
-    filed = [read.path.parent / Path(one).expanduser() for one in service.media] if read else []
-    fence = Fence.around(media or filed)
+    fence = Fence.around(media or (read.media if read else ()))
 
     @contextmanager
     def front(vitals: Vitals) -> Iterator[None]:

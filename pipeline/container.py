@@ -3,7 +3,10 @@
 import errno
 import os
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import av
 from av.codec.hwaccel import HWAccel
@@ -29,10 +32,6 @@ PROTOCOLS = {
     "rtsps": "tcp,tls",
     "http": "http,tcp",
     "https": "https,tcp,tls",
-}
-CONFINED_BY: dict[int | None, str] = {
-    errno.EINVAL: "it is a playlist or an unusual container, which only the command line accepts",
-    errno.EIO: "it breaks off or redirects, and only the command line's sources follow a redirect",
 }
 REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)
 
@@ -72,8 +71,8 @@ def open_container(
     try:
         if source.confined:
             options |= _confinement(source)
-        if not source.is_url and Path(source.location).stat().st_size == 0:
-            raise VideoError("the file is empty")
+        if not source.is_url:
+            _check_file(Path(source.location))
         return av.open(
             source.location,
             container_options=options,
@@ -87,16 +86,33 @@ def open_container(
         # FFmpeg calls it invalid data when an answer breaks off, even if we gave up waiting.
         if source.is_url and time.monotonic() - started_s >= patience_s:
             raise NoAnswerError(NO_ANSWER) from None
-        if is_rtsp and isinstance(error, av.InvalidDataError | av.EOFError):
-            raise VideoError("it hangs up, or does not speak RTSP") from None
-        if source.confined and not is_rtsp and error.errno in CONFINED_BY:
-            raise NotVideoError(CONFINED_BY[error.errno]) from None
-        if not is_rtsp:
-            if isinstance(error, av.InvalidDataError | av.EOFError):
-                raise NotVideoError("not a video, or cut short before its index") from None
-            if isinstance(error, av.HTTPNotFoundError):
-                raise NotVideoError(cause_of(error)) from None
-        raise VideoError(cause_of(error)) from None
+        raise _explained(error, source) from None
+
+
+def _check_file(path: Path) -> None:
+    """Here the system's errors mean what they say. FFmpeg gives the same ones for damage."""
+    if path.stat().st_size == 0:
+        raise VideoError("the file is empty")
+    path.open("rb").close()
+
+
+def _explained(error: av.FFmpegError | OSError, source: Source) -> VideoError:
+    cause, is_invalid = cause_of(error), isinstance(error, av.InvalidDataError | av.EOFError)
+    if source.scheme.startswith("rtsp"):
+        return VideoError("it hangs up, or does not speak RTSP" if is_invalid else cause)
+    if is_invalid:
+        return NotVideoError("not a video, or cut short before its index")
+    if source.confined and error.errno == errno.EINVAL:
+        return NotVideoError(
+            "it is a playlist or an unusual container, which only the command line accepts"
+        )
+    if not source.is_url and isinstance(error, av.FFmpegError):
+        return NotVideoError(f"it is damaged, or of a kind that FFmpeg cannot read ({cause})")
+    if source.confined and error.errno == errno.EIO:
+        return NotVideoError(
+            "it breaks off or redirects, and only the command line's sources follow a redirect"
+        )
+    return (NotVideoError if isinstance(error, av.HTTPNotFoundError) else VideoError)(cause)
 
 
 def _confinement(source: Source) -> dict[str, str]:
@@ -133,6 +149,12 @@ def video_stream(container: InputContainer) -> av.VideoStream:
         raise NotVideoError("its video codec is not supported")
     check_size(stream.width, stream.height)
     return stream
+
+
+def demux(container: InputContainer) -> Iterator["av.Packet[Any]"]:
+    """Of every track that it had at first. Raises FFmpegError."""
+    with suppress(IndexError):  # after the last packet, PyAV trips over a track that began late
+        yield from container.demux()
 
 
 def check_size(width: int, height: int) -> None:

@@ -43,7 +43,7 @@ class Fence:
 
     @classmethod
     def around(cls, folders: Iterable[PathLike]) -> Self:
-        resolved = tuple(Path(os.path.realpath(Path(one).expanduser())) for one in folders)
+        resolved = tuple(Path(os.path.realpath(os.path.expanduser(one))) for one in folders)  # noqa: PTH111
         for folder in resolved:
             if not os.path.isdir(folder):  # noqa: PTH112, as it never raises
                 raise UsageError(f"there is no folder {show_path(folder)} for media")

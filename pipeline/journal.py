@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeVar
@@ -53,7 +53,7 @@ class Journal:
         """By stream."""
         if path.exists() and not path.is_file():
             raise UsageError(f"--out needs a file, and {path} is not one")
-        with self._errors(), ExitStack() as files:
+        with writing(path), ExitStack() as files:
             self._events = files.enter_context(path.open("a+b"))
             try:
                 fcntl.flock(self._events, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -110,16 +110,28 @@ class Journal:
         return True
 
     def _append(self, file: BinaryIO, *lines: BaseModel) -> None:
-        with self._errors():
-            file.write(json_lines(lines))
-            file.flush()
+        with writing(self._path):
+            append_lines(file, lines)
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise TinywatchError(f"cannot write {self._path}: {error.strerror}") from None
+
+@contextmanager
+def writing(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TinywatchError(f"cannot write {path}: {error.strerror}") from None
+
+
+def append_lines(file: BinaryIO, lines: Iterable[BaseModel]) -> None:
+    """All or none, so that a full disk tears no line. The file is open for appending."""
+    size = os.fstat(file.fileno()).st_size
+    try:
+        # With a buffer of its own, which takes what was not written away with it.
+        with open(file.fileno(), "ab", closefd=False) as end:
+            end.write(json_lines(lines))
+    except OSError:
+        os.ftruncate(file.fileno(), size)
+        raise
 
 
 def read_lines(file: BinaryIO, kind: type[Line]) -> Iterator[Line]:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.model.userfile import identity
 from tinywatch.pipeline.encoder import is_ours
 from tinywatch.pipeline.journal import Journal
-from tinywatch.pipeline.sources import Source, expand, name_variants
+from tinywatch.pipeline.sources import Names as Names
+from tinywatch.pipeline.sources import Source, expand
 from tinywatch.pipeline.store import Position
 from tinywatch.pipeline.stream import Settings
 
@@ -48,20 +49,6 @@ class Task:
     def job(self, job: str) -> str:
         """What its stream in Redis belongs to."""
         return f"{job} {self.key}"
-
-
-class Names:
-    """Hands out each stream name once."""
-
-    def __init__(self) -> None:
-        self.taken: set[str] = set()
-        self._variants: dict[str, Iterator[str]] = {}
-
-    def take(self, wanted: str) -> str:
-        variants = self._variants.setdefault(wanted, name_variants(wanted))
-        name = next(name for name in variants if name not in self.taken)
-        self.taken.add(name)
-        return name
 
 
 def list_tasks(given: Iterable[str | os.PathLike[str]], leave_out: Path | None) -> list[Task]:

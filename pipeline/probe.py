@@ -1,13 +1,14 @@
 """A short look at a source: what it sends, or why it does not."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
 import av
 
 from tinywatch.model.layout import Size
-from tinywatch.pipeline.container import READ_TIMEOUT_S, VideoError, cause_of
+from tinywatch.pipeline.container import READ_TIMEOUT_S, VideoError, cause_of, check_size, demux
 from tinywatch.pipeline.feed import FIRST_FRAME_TIMEOUT_S
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.video import Video
@@ -42,13 +43,14 @@ def _watch(video: Video, codec: str) -> Sample:
     arrivals_s: list[float] = []
     keyframes_s: list[float] = []
     size = None
-    for packet in video.container.demux():
+    for packet in demux(video.container):
         now_s = time.monotonic()
         if packet.size and packet.stream is video.track and (keyframes_s or packet.is_keyframe):
             arrivals_s.append(now_s)
             keyframes_s += [now_s] * packet.is_keyframe
-            for raw in video.track.decode(packet):
-                size = Size(raw.width, raw.height)
+            with suppress(av.FFmpegError):  # a stream gets over a bad packet too
+                for raw in video.track.decode(packet):
+                    check_size(*(size := Size(raw.width, raw.height)))
         if not size and now_s - started_s > FIRST_FRAME_TIMEOUT_S:
             break
         if size and now_s - keyframes_s[0] > (ENOUGH_S if keyframes_s[1:] else READ_TIMEOUT_S):

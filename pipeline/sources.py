@@ -18,8 +18,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 MAX_NAME_LENGTH = 64
 MAX_PORT = 65_535
-URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]*)://(.*?)\s*", re.DOTALL)
-HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9A-Za-z:.%]+\])(:\d{1,5})?(?=[/?#]|$)")
+MAX_LOCATION_LENGTH = 4096  # FFmpeg cuts a longer URL, and Linux opens no longer path
+URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]{0,30})://(.*)", re.DOTALL)
+HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9A-Za-z:.%]+\])(:[0-9]{1,5})?(?=[/?#]|$)")
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,14 @@ class Source:
     def parse(cls, given: PathLike, *, confined: bool = False) -> Self:
         """Raises UsageError, without repeating it, for a URL that cannot be read."""
         text = os.fspath(given)
-        if not (url := URL.fullmatch(text)):
-            shown = show_path(text)
-            return cls(
-                str(Path(text).absolute()), shown, mend_name(Path(shown).stem), confined=confined
-            )
+        if not (url := URL.fullmatch(text.strip())):
+            location, shown = _checked(str(Path(text).absolute())), show_path(text)
+            return cls(location, shown, mend_name(Path(shown).stem), confined=confined)
         scheme = url[1].lower()
         if scheme not in SCHEMES:
             raise UsageError(f"a URL starts with one of {', '.join(SCHEMES)}, not {scheme}")
-        login, at, rest = url[2].rpartition("@")
-        # With a slash or a query before the @, what looks like the host may be part of a password.
-        if re.search(r"/|\?.*=", login) or not (host := HOST_AND_PORT.match(rest)):
+        login, at, rest = _checked(url[2]).rpartition("@")
+        if is_no_login(login) or not (host := HOST_AND_PORT.match(rest)):
             raise UsageError(
                 f"cannot tell the host in a URL: write it as {scheme}://user:password@host:port/path,"
                 " with %2F for a / in the password and %40 for an @ in the path or query"
@@ -65,8 +63,22 @@ class Source:
             raise UsageError(f"a URL's port is {MAX_PORT} at most")
         login = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(os.fsencode(login), safe=":%"))
         login += ":" * (bool(login) and ":" not in login)  # FFmpeg sends no user without it
-        location = f"{scheme}://{login}{at}{rest}"
+        rest = re.sub(r"[\1- ]", lambda blank: quote(blank[0]), rest)  # it would end the request
+        location = _checked(f"{scheme}://{login}{at}{rest}")
         return cls(location, f"{scheme}://{host[0]}", mend_name(host[1]), scheme, confined)
+
+
+def is_no_login(before_at: str) -> bool:
+    """After a slash or a query's =, what follows an @ is no host, and may be part of a password."""
+    return "/" in before_at or "=" in before_at.partition("?")[2]
+
+
+def _checked(location: str) -> str:
+    if len(location) > MAX_LOCATION_LENGTH:
+        raise UsageError(f"a path or URL is past the limit of {MAX_LOCATION_LENGTH} characters")
+    if "\0" in location:
+        raise UsageError("a path or URL cannot hold a NUL")
+    return location
 
 
 def expand(given: PathLike) -> list[Source]:
@@ -93,7 +105,7 @@ def mend_name(text: str) -> str:
     """1 to 64 letters of any script, digits, `.`, `_` and `-`."""
     kept = "".join(
         char if char in "._-" or unicodedata.category(char)[0] in "LMN" else " "
-        for char in unicodedata.normalize("NFC", text)
+        for char in _normalized(text)
     )
     name = "-".join(kept.split())[:MAX_NAME_LENGTH]
     return "stream" if name in ("", ".", "..") else name  # those two cannot stand in a URL
@@ -101,7 +113,7 @@ def mend_name(text: str) -> str:
 
 def check_name(text: str, of: str = "stream") -> str:
     """Returns it in one Unicode form. Raises UsageError if it would have to be mended."""
-    name = unicodedata.normalize("NFC", text)
+    name = _normalized(text)
     if mend_name(name) != name:
         # A URL in the name's place is not repeated.
         example = "" if ":" in name else f", such as {mend_name(name)}"
@@ -111,9 +123,28 @@ def check_name(text: str, of: str = "stream") -> str:
     return name
 
 
+def _normalized(text: str) -> str:
+    """Only its start, as the time grows with the square of a run of accents."""
+    return unicodedata.normalize("NFC", text[:MAX_LOCATION_LENGTH])
+
+
 def name_variants(name: str) -> Iterator[str]:
     """`gate`, `gate-2`, `gate-3` and so on, for finding one that is free."""
     yield name
     for number in count(2):
         suffix = f"-{number}"
         yield name[: MAX_NAME_LENGTH - len(suffix)] + suffix
+
+
+class Names:
+    """Hands out each stream name once."""
+
+    def __init__(self) -> None:
+        self.taken: set[str] = set()
+        self._variants: dict[str, Iterator[str]] = {}
+
+    def take(self, wanted: str) -> str:
+        variants = self._variants.setdefault(wanted, name_variants(wanted))
+        name = next(name for name in variants if name not in self.taken)
+        self.taken.add(name)
+        return name

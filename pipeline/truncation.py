@@ -19,7 +19,7 @@ class Extent:
     def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
         self._container = container
         self._stream = stream
-        self._declares_length = kind_of(container) in ("avi", "matroska", "flv")
+        self._declared_s = _declared_s(container, stream)
         self._video_packets = 0
         self._reaches_s = 0.0
         self._torn_at: int | None = None
@@ -28,7 +28,7 @@ class Extent:
         """Takes every track's packets: a file's declared length is that of its longest."""
         if packet.is_corrupt:
             self.tear()
-        if self._declares_length and packet.pts is not None and packet.time_base:
+        if self._declared_s and packet.pts is not None and packet.time_base:
             end_s = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
             self._reaches_s = max(self._reaches_s, end_s)
         if packet.stream is self._stream and (packet.size or packet.dts is not None):
@@ -41,15 +41,21 @@ class Extent:
         container, stream = self._container, self._stream
         if self._torn_at is not None and self._torn_at >= self._video_packets - LAST_FEW:
             return True
+        if self._declared_s is not None:
+            frame_s = float(1 / (stream.guessed_rate or 25))
+            return self._reaches_s < self._declared_s - SHORTFALL_S - frame_s
         match kind_of(container):
             case "mov":
                 return self._video_packets < len(stream.index_entries)
-            case "avi" if stream.frames < UNKNOWN_AVI_LENGTH:  # its count has dropped frames too
-                declared_s = stream.frames * float(stream.time_base or 0)
-            case "matroska" | "flv":
-                declared_s = (container.duration or 0) / av.time_base
             case "mpegts":  # declares no length, but is made of packets of one size
-                return all(max(container.size or 0, 0) % size for size in TS_PACKET_BYTES)
+                return all((container.size or 0) % size for size in TS_PACKET_BYTES)
             case _:  # all that tells is damage to the last pictures
                 return frames_since_damage is not None and frames_since_damage <= LAST_FEW
-        return self._reaches_s < declared_s - SHORTFALL_S - float(1 / (stream.guessed_rate or 25))
+
+
+def _declared_s(container: InputContainer, stream: av.VideoStream) -> float | None:
+    """None for a kind of file whose length is not declared, but guessed from what is there."""
+    kind = kind_of(container)
+    if kind == "avi" and stream.frames < UNKNOWN_AVI_LENGTH:  # its count has dropped frames too
+        return stream.frames * float(stream.time_base or 0)
+    return (container.duration or 0) / av.time_base if kind in ("matroska", "flv") else None

@@ -14,6 +14,7 @@ from tinywatch.pipeline.container import (
     READ_TIMEOUT_S,
     VideoError,
     check_size,
+    demux,
     kind_of,
     open_container,
     video_stream,
@@ -139,6 +140,7 @@ class Video:
         return None if raw is None else self._frame(raw, moment.index, moment.pts_s)
 
     def _frames(self, packets: Iterator[Packet]) -> Iterator[Frame]:
+        self._all_lost = True
         for packet in chain(packets, [None]):  # None gets the pictures that are held back
             for raw in self._decode(packet):
                 if raw.is_corrupt:
@@ -146,6 +148,7 @@ class Video:
                 # AVI has only decoding times, from which FFmpeg guesses `pts` wrongly for B-frames.
                 place = self._place(raw.dts if self.kind == "avi" else raw.pts, raw.duration)
                 if frame := self._frame(raw, *place):
+                    self._all_lost = False
                     yield frame
         self._check_whole()
 
@@ -189,9 +192,9 @@ class Video:
 
     def _video_packets(self) -> Iterator[Packet]:
         try:
-            for packet in self.container.demux():
+            for packet in demux(self.container):
                 self._extent.add(packet)
                 if packet.size and packet.stream is self.track:
-                    yield packet  # type: ignore[misc]
+                    yield packet
         except av.FFmpegError:
             self._extent.tear()

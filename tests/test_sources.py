@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.model.saved import Model
-from tinywatch.pipeline.plan import Names
-from tinywatch.pipeline.sources import Source, expand, mend_name
+from tinywatch.pipeline.sources import Names, Source, expand, mend_name
 
 
 @given(st.text("Zq#@:?&$ é", max_size=12))

@@ -51,7 +51,6 @@ class Backend:
         self.reader = Client(url, timeout_s=REDIS_TIMEOUT_S)
         self.writer = Client(url, fence=fence)
         """Apart from the reader, which would else wait while it fetches the general detector."""
-        self.probed = Catalog(self.store)
         self.hub = Hub(self.store.redis)
         self.viewers = 0
         self.probes = Lane("probes", 2, 64)

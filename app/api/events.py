@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime
 
 from tinywatch.app.api.backend import Shared
-from tinywatch.app.api.hub import Wish
+from tinywatch.app.api.subscriber import Wish
 from tinywatch.app.options import split_names
 from tinywatch.pipeline.events import CHANGE_TYPES, TYPES
 from tinywatch.pipeline.history import MAX_EVENTS, EventPage

@@ -8,6 +8,7 @@ from tinywatch.app.api.backend import Backend, Shared
 from tinywatch.app.api.errors import Refusal, refusal
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline import keys
+from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.survey import read_status
 from tinywatch.pipeline.store import RedisAwayError, redis_errors
 
@@ -38,9 +39,9 @@ def _verdict(trouble: str | None) -> Response:
 
 def _lack(backend: Backend) -> str | None:
     try:
-        status = read_status(backend.probed, ())
+        status = read_status(Catalog(backend.store), ())  # a shared one's lock may be held
         with redis_errors():  # a full Redis or a replica refuses even a write that changes nothing
-            backend.probed.store.redis.set(keys.PROBE, "", xx=True)
+            backend.store.redis.set(keys.PROBE, "", xx=True)
     except TinywatchError as error:
         return "Redis is away" if isinstance(error, RedisAwayError) else "Redis takes no events"
     if not (status.running and backend.vitals.has_controller):

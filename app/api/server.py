@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from tinywatch.model.errors import TinywatchError, printable
+from tinywatch.model.errors import TinywatchError, UsageError, printable
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ def listen(host: str, port: int | None) -> socket.socket:
     wanted = USUAL_PORT if port is None else port
     try:
         return socket.create_server((host.strip("[]"), wanted), family=family, backlog=1024)
+    except TypeError:  # Python's answer to a name that IDNA cannot spell
+        raise UsageError(f"{printable(host)} is no host's name") from None
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
             log.warning("Port %s is taken, so the dashboard has another", USUAL_PORT)

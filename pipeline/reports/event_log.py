@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
-from tinywatch.pipeline.events import CLOSED_BY, ObjectEvent, json_lines
-from tinywatch.pipeline.journal import read_lines
+from tinywatch.pipeline.events import CLOSED_BY, ObjectEvent
+from tinywatch.pipeline.journal import append_lines, read_lines, writing
 
 
 class EventLog:
@@ -22,8 +22,8 @@ class EventLog:
 
     def write(self, events: Iterable[ObjectEvent]) -> None:
         new = (self._note(event) for event in events if event.id not in self._earlier)
-        self._file.write(json_lines(filter(None, new)))
-        self._file.flush()
+        with writing(self._file.name):
+            append_lines(self._file, filter(None, new))
 
     def close_pairs(self, stream: str, **changes: Any) -> None:
         self.write([one.closing(**changes) for one in reversed(self._open[stream].values())])

@@ -5,20 +5,21 @@ what the stream's owner had, and that is how a resumed stream goes on without co
 """
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 
-from tinywatch.model.errors import TinywatchError
 from tinywatch.model.userfile import write_whole
 from tinywatch.pipeline.events import ENDED, STOPPED, DetectionsEvent, Event, ObjectEvent
+from tinywatch.pipeline.journal import writing
 from tinywatch.pipeline.plan import Task
 from tinywatch.pipeline.reports import counts
 from tinywatch.pipeline.reports.event_log import EventLog
-from tinywatch.pipeline.reports.formats import FORMATS, csv_bytes
+from tinywatch.pipeline.reports.formats import csv_bytes
+from tinywatch.pipeline.reports.table import Table
 from tinywatch.pipeline.store import Remembered
 from tinywatch.pipeline.stream import LIVE_FPS
 from tinywatch.pipeline.watch.herald import Look
@@ -52,27 +53,27 @@ class Reports:
         """By whether their intervals are those of the clock."""
         self._write_at_s = time.monotonic() + WRITE_COUNTS_EVERY_S
         self._table = self._log = None
-        with _errors(), ExitStack() as files:
+        with ExitStack() as files:
             if wanted.events:
-                self._log = EventLog(files.enter_context(wanted.events.open("a+b")))
+                with writing(wanted.events):
+                    self._log = EventLog(files.enter_context(wanted.events.open("a+b")))
             if wanted.table:
-                file = files.enter_context(wanted.table.open("wb"))
-                self._table = FORMATS[wanted.format](file, classes)
+                self._table = Table(wanted.table, wanted.format, classes)
+                files.callback(self._table.close)
             self._files = files.pop_all()
 
     def replay(self, events: Iterable[DetectionsEvent]) -> None:
         """Takes what earlier runs have written."""
         by_name = {task.name: task for task in self._tasks}
-        with _errors():
-            for event in events:
-                if self._table:
-                    self._table.write([event])
-                task = by_name.get(event.stream)
-                if task and (not task.done or self._wanted.counts or self._log):
-                    self._log_events(self._rerun(task, event).events)
-            for task in self._tasks:
-                if task.done:
-                    self.end(task)
+        for event in events:
+            if self._table:
+                self._table.write([event])
+            task = by_name.get(event.stream)
+            if task and (not task.done or self._wanted.counts or self._log):
+                self._log_events(self._rerun(task, event).events)
+        for task in self._tasks:
+            if task.done:
+                self.end(task)
 
     def remembered(self, task: Task) -> Remembered | None:
         """What its owner knew after the last event that was replayed."""
@@ -80,43 +81,35 @@ class Reports:
         return watcher.remember(exactly=True) if watcher else None
 
     def add(self, events: Sequence[tuple[Task, Event]]) -> None:
-        with _errors():
-            told = []
-            for task, event in events:
-                if isinstance(event, ObjectEvent):
-                    told.append(event)
-                elif isinstance(event, DetectionsEvent):
-                    if event.seq < task.claimed_seq:  # an earlier run published its objects' events
-                        told += self._rerun(task, event).events
-                    elif self._wanted.counts:  # events would lack what a cool-down swallows
-                        self._rerun(task, event)
-            self._log_events(told)
-            if self._table:
-                self._table.write([one for _, one in events if isinstance(one, DetectionsEvent)])
+        told = []
+        for task, event in events:
+            if isinstance(event, ObjectEvent):
+                told.append(event)
+            elif isinstance(event, DetectionsEvent):
+                if event.seq < task.claimed_seq:  # an earlier run published its objects' events
+                    told += self._rerun(task, event).events
+                elif self._wanted.counts:  # events would lack what a cool-down swallows
+                    self._rerun(task, event)
+        self._log_events(told)
+        if self._table:
+            self._table.write([one for _, one in events if isinstance(one, DetectionsEvent)])
         if time.monotonic() >= self._write_at_s:
             self._write_counts()
 
     def end(self, task: Task) -> None:
         """For a stream that will not go on, though its owner may not have said all."""
         watcher = self._watchers.pop(task, None)
-        with _errors():
-            if self._log:
-                if watcher and task.position.seq <= task.claimed_seq:
-                    self._log.write(watcher.close(ENDED))
-                cause = ENDED if task.done or task.failure else STOPPED
-                self._log.close_pairs(task.name, time=datetime.now(UTC), cause=cause)
+        if self._log:
+            if watcher and task.position.seq <= task.claimed_seq:
+                self._log.write(watcher.close(ENDED))
+            cause = ENDED if task.done or task.failure else STOPPED
+            self._log.close_pairs(task.name, time=datetime.now(UTC), cause=cause)
 
     def close(self) -> None:
-        try:
+        with self._files:
             for task in (one for one in self._tasks if one.live or not self._wanted.resumable):
                 self.end(task)
             self._write_counts()
-            with _errors():
-                if self._table:
-                    self._table.end()
-        finally:
-            with suppress(OSError):  # all was flushed, or its failure has been reported
-                self._files.close()
 
     def _rerun(self, task: Task, event: DetectionsEvent) -> Outcome:
         if not (watcher := self._watchers.get(task)):
@@ -165,13 +158,3 @@ class Reports:
 
 def _by_name(item: tuple[tuple[Task, bool], object]) -> tuple[str, bool]:
     return item[0][0].name, item[0][1]
-
-
-@contextmanager
-def _errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise TinywatchError(
-            f"cannot write {error.filename or 'a report'}: {error.strerror}"
-        ) from None

@@ -15,6 +15,7 @@ from tinywatch.pipeline.service.catalog import Limits, at
 from tinywatch.pipeline.service.document import Document
 from tinywatch.pipeline.service.spec import NOT_SETTINGS, Options, SettingError, Spec, Text, parse
 from tinywatch.pipeline.service.submit import located
+from tinywatch.pipeline.sinks.book import check_count
 from tinywatch.pipeline.sinks.spec import SinkSpec, parse_sink
 from tinywatch.pipeline.sinks.trial import check_sink
 from tinywatch.pipeline.sources import check_name
@@ -52,17 +53,9 @@ class Config:
     @classmethod
     def read(cls, path: Path, variables: Mapping[str, str] = os.environ) -> Self:
         """Raises UsageError with the file, the line and the keys that lead to what is wrong."""
-        text = read_text(path)
-        with errors_in(path, None):
-            document = Document(text, variables)
-        with errors_in(path, document):
-            values = document.values()
-            if not isinstance(values, dict):
-                raise UsageError(
-                    "it needs `streams:`, with a line `NAME: SOURCE` for each below it"
-                )
-            # Keys that start with x- are there to hold anchors.
-            top = parse(_Top, {key: one for key, one in values.items() if key[:2] != "x_"})
+        needs = "it needs `streams:`, with a line `NAME: SOURCE` for each below it"
+        with settings_in(path, variables, needs) as (document, values):
+            top = parse(_Top, values)
             with at("defaults"):
                 defaults = parse(Options, _settings(top.defaults))
             with at("streams"):
@@ -70,6 +63,25 @@ class Config:
             with at("sinks"):
                 sinks = dict(_sinks(_settings(top.sinks), path.parent))
         return cls(path, top, defaults, streams, sinks, document)
+
+    @property
+    def media(self) -> list[Path]:
+        return [self.path.parent / os.path.expanduser(one) for one in self.service.media]  # noqa: PTH111
+
+
+@contextmanager
+def settings_in(
+    path: Path, variables: Mapping[str, str], needs: str
+) -> Iterator[tuple[Document, dict[str, Any]]]:
+    """The block's errors get the file and the line. `needs` is the error if it has no settings."""
+    text = read_text(path)
+    with errors_in(path, None):
+        document = Document(text, variables)
+    with errors_in(path, document):
+        if not isinstance(values := document.values(), dict):
+            raise UsageError(needs)
+        # Keys that start with x- are there to hold anchors.
+        yield document, {key: one for key, one in values.items() if key[:2] != "x_"}
 
 
 @contextmanager
@@ -97,6 +109,7 @@ def _streams(values: dict[str, Any], folder: Path) -> Iterator[tuple[str, Spec]]
 
 
 def _sinks(values: dict[str, Any], folder: Path) -> Iterator[tuple[str, SinkSpec]]:
+    check_count(values)  # first, as trying each takes a moment
     for name, value in values.items():
         with at(name):
             spec = parse_sink(

@@ -26,7 +26,7 @@ SYNONYMS = {
     "rtsp_url": "source",
     "camera_name": "name",
 }
-NUMBERS = ("fps", "min_score", "iou")
+NUMBERS = ("fps", "min_score", "iou", "learn_minutes")
 
 
 @dataclass(frozen=True)

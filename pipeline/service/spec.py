@@ -54,7 +54,7 @@ class Options(Rules, frozen=True):
     """The length of a round of training."""
     region: Annotated[Region, BeforeValidator(checked(parse_region))] | None = None
     tiles: Annotated[Tiles, BeforeValidator(checked(parse_tiles))] | None = None
-    start: Annotated[str, BeforeValidator(checked(check_start))] | None = None
+    start: Annotated[Text, BeforeValidator(checked(check_start))] | None = None
     """When a file was filmed, or how its name tells that."""
 
     @property

@@ -18,15 +18,14 @@ from tinywatch.pipeline.fence import Fence
 from tinywatch.pipeline.service.catalog import Catalog, at
 from tinywatch.pipeline.service.models import Origin, find
 from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Spec, parse
-from tinywatch.pipeline.sources import Source, check_name, expand, mend_name, name_variants
+from tinywatch.pipeline.sources import Names, Source, check_name, expand, mend_name
 
 
 def locate(source: str, folder: Path) -> str:
     """A URL as FFmpeg needs it, or an absolute path. A relative one starts from `folder`."""
-    parsed = Source.parse(source)
-    if parsed.is_url:
-        return parsed.location
-    return os.path.abspath(folder / os.path.expanduser(source))  # noqa: PTH100, PTH111
+    if not Source.parse(source).is_url:
+        source = os.path.abspath(folder / os.path.expanduser(source))  # noqa: PTH100, PTH111
+    return Source.parse(source).location
 
 
 def located(spec: Spec, folder: Path) -> Spec:
@@ -73,9 +72,6 @@ class Submission:
         """Returns its streams: a folder gives one for each video in it."""
         name, spec = check_name(name), self._settle(values)
         streams = self._streams_of(name, spec.source)
-        if self._fence:  # a folder can hold links
-            with at("source"):
-                streams = {stream: self._fence.admit(one) for stream, one in streams.items()}
         for stream, source in streams.items():
             one, old = spec.model_copy(update={"source": source}), self._catalog.streams.get(stream)
             if old and update:
@@ -178,17 +174,17 @@ class Submission:
             return reference if reference in catalog.models else same[-1].label
         return catalog.add_model(name, file).name
 
-    @staticmethod
-    def _streams_of(name: str, location: str) -> dict[str, str]:
+    def _streams_of(self, name: str, location: str) -> dict[str, str]:
         if not os.path.isdir(location):  # noqa: PTH112
             return {name: location}
         try:
             sources = expand(location)
         except TinywatchError as error:
             raise UsageError(f"{show_path(location)}: {error}") from None
-        streams: dict[str, str] = {}
+        streams, names = {}, Names()
         for source in sources:
             inside = Path(source.location).relative_to(location).with_suffix("")
-            variants = name_variants(mend_name(f"{name} {inside}"))
-            streams[next(one for one in variants if one not in streams)] = source.location
+            with at("source"):  # a folder can hold links
+                path = self._fence.admit(source.location) if self._fence else source.location
+            streams[names.take(mend_name(f"{name} {inside}"))] = path
         return streams

@@ -1,10 +1,10 @@
 """The body of a request or of an MQTT message, in each format."""
 
-import json
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from httpx2 import Request
+from pydantic_core import from_json
 
 from tinywatch.model.errors import UsageError
 from tinywatch.pipeline.service.catalog import at
@@ -41,11 +41,10 @@ def _json(spec: SinkSpec, facts: Facts) -> str:
         return to_json(facts["event"] if spec.body is None else render_values(spec.body, facts))
     text = render(spec.body, facts, in_json)
     try:
-        json.loads(text)
-    except json.JSONDecodeError as error:
+        from_json(text, allow_inf_nan=False)
+    except ValueError as error:
         raise UsageError(
-            f"it does not give JSON ({error.msg}, in line {error.lineno});"
-            " for plain text, set the format to text"
+            f"it does not give JSON ({error}); for plain text, set the format to text"
         ) from None
     return text
 

@@ -1,7 +1,7 @@
 """The sinks as Redis holds them: their settings, their positions and their counts."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel
@@ -68,12 +68,16 @@ def read_sinks(store: Store) -> dict[str, Sink]:
     return {name.decode(): read_record(Sink, text) for name, text in stored}
 
 
+def check_count(sinks: Sized) -> None:
+    if len(sinks) > MAX_SINKS:
+        raise UsageError(f"there would be more sinks than the limit of {MAX_SINKS}")
+
+
 def write_sinks(
     catalog: Catalog, before: Mapping[str, Sink], specs: Mapping[str, SinkSpec]
 ) -> None:
     """Within `Catalog.change`: makes these all the sinks. `place_groups` has to follow."""
-    if len(specs) > MAX_SINKS:
-        raise UsageError(f"there would be more sinks than the limit of {MAX_SINKS}")
+    check_count(specs)
     for name in before.keys() - specs.keys():
         catalog.write("HDEL", keys.SINKS, name)
     for name, spec in specs.items():

@@ -1,6 +1,7 @@
 """A sink as users ask for it, and the events that it chooses."""
 
 import hashlib
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,9 +17,9 @@ from tinywatch.pipeline import events
 from tinywatch.pipeline.events import DetectionsEvent, Event, ObjectEvent
 from tinywatch.pipeline.inbox import expand_types
 from tinywatch.pipeline.service.spec import SettingError, Text, parse
-from tinywatch.pipeline.sources import URL, check_name
+from tinywatch.pipeline.sources import URL, check_name, is_no_login
 from tinywatch.pipeline.subscription import ALL
-from tinywatch.pipeline.watch.rules import Names, Seconds, checked
+from tinywatch.pipeline.watch.rules import Names, Seconds, checked, is_among
 
 PORTS = {"http": 80, "https": 443, "mqtt": 1883, "mqtts": 8883}
 HEALTH_TYPES = (events.ONLINE, events.OFFLINE, events.DEGRADED, events.FAILED)
@@ -41,15 +42,14 @@ class Address(NamedTuple):
 
 def read_url(url: str) -> Address:
     """Raises UsageError, which repeats no part of it."""
-    if not (whole := URL.fullmatch(url)) or (scheme := whole[1].lower()) not in PORTS:
+    if not (whole := URL.fullmatch(url.strip())) or (scheme := whole[1].lower()) not in PORTS:
         raise UsageError("it starts with http://, https://, mqtt:// or mqtts://")
     with suppress(ValueError):
-        if found := re.fullmatch(r"(?:([^/]*)@)?([\w.:\[\]-]+)([/?].*)?", whole[2]):
+        if found := re.fullmatch(r"(?:([^/]*)@)?([\w.:\[\]-]+)([/?].*)?", whole[2], re.DOTALL):
             login, place, path = found.groups("")
             user, _, password = map(unquote, login.partition(":"))
             split, origin = urlsplit(f"//{place}"), f"{scheme}://{place}"
-            # After a query's = the @ is no login's, and what follows it is not the host.
-            if split.hostname and split.hostname.encode("idna") and not re.search(r"\?.*=", login):
+            if split.hostname and split.hostname.encode("idna") and not is_no_login(login):
                 both = (user, password) if login else None
                 return Address(
                     scheme, split.hostname, split.port or PORTS[scheme], both, origin, path
@@ -64,7 +64,9 @@ def _types(patterns: tuple[str, ...]) -> tuple[str, ...]:
     return patterns
 
 
-class SinkSpec(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+class SinkSpec(
+    BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False
+):
     url: Text
     types: Annotated[Names, AfterValidator(checked(_types))] | None = None
     streams: Annotated[Names, AfterValidator(checked(lambda a: (*map(check_name, a),)))] = ()
@@ -118,14 +120,10 @@ class SinkSpec(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=Tru
         if self.streams and event.stream not in (*self.streams, ALL):
             return False
         if isinstance(event, ObjectEvent):
-            return _among(event.rule or "", self.rules) and _among(event.label, self.classes)
+            return is_among(event.rule or "", self.rules) and is_among(event.label, self.classes)
         if isinstance(event, DetectionsEvent) and self.classes:
-            return any(_among(one.label, self.classes) for one in event.detections)
+            return any(is_among(one.label, self.classes) for one in event.detections)
         return True
-
-
-def _among(name: str, names: tuple[str, ...]) -> bool:
-    return not names or name.casefold() in map(str.casefold, names)
 
 
 def parse_sink(values: Mapping[str, Any], folder: Path = Path()) -> SinkSpec:
@@ -140,5 +138,5 @@ def parse_sink(values: Mapping[str, Any], folder: Path = Path()) -> SinkSpec:
         raise SettingError("its settings must be UTF-8 text") from None
     if misplaced := ONLY_FOR[other] & spec.model_fields_set:
         raise SettingError(f"it is a setting of {other} sinks alone", (min(misplaced),))
-    ca_file = spec.ca_file and str((folder / spec.ca_file).absolute())
+    ca_file = spec.ca_file and str((folder / os.path.expanduser(spec.ca_file)).absolute())  # noqa: PTH111
     return spec.model_copy(update={"ca_file": ca_file})

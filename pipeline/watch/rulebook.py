@@ -3,6 +3,7 @@
 import os
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -11,10 +12,8 @@ import yaml
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.names import nearest
-from tinywatch.model.userfile import read_text
 from tinywatch.pipeline.service.catalog import at
-from tinywatch.pipeline.service.config import Service, errors_in
-from tinywatch.pipeline.service.document import Document
+from tinywatch.pipeline.service.config import Service, settings_in
 from tinywatch.pipeline.service.spec import (
     NOT_SETTINGS,
     SOURCES,
@@ -22,7 +21,7 @@ from tinywatch.pipeline.service.spec import (
     SettingError,
     parse,
 )
-from tinywatch.pipeline.service.submit import model_path
+from tinywatch.pipeline.service.submit import locate, model_path
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.watch.rules import NAMED, Rules
 
@@ -34,7 +33,7 @@ class Rulebook:
     defaults: Options = field(default_factory=Options)
     streams: dict[str, Options] = field(default_factory=dict)
     """Without the defaults."""
-    files: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict, repr=False)
     """The stream whose source each is."""
 
     @classmethod
@@ -43,15 +42,9 @@ class Rulebook:
         if given is None or isinstance(given, Mapping):
             return cls._of(given or {}, Path())
         path, variables = Path(given), ChainMap[str, str](os.environ, defaultdict(str))
-        text = read_text(path)
-        with errors_in(path, None):
-            document = Document(text, variables)
-        with errors_in(path, document):
-            if not isinstance(values := document.values(), dict):
-                raise UsageError("it needs settings, such as `zones:` or `lines:`")
-            return cls._of(
-                {key: one for key, one in values.items() if key[:2] != "x_"}, path.parent
-            )
+        needs = "it needs settings, such as `zones:` or `lines:`"
+        with settings_in(path, variables, needs) as (_, values):
+            return cls._of(values, path.parent)
 
     def options_for(self, source: Source, stream: str | None) -> Options:
         """Those of `stream`; else of the one with the source's path or name, or the only one."""
@@ -93,7 +86,8 @@ class Rulebook:
             with at("streams", name):
                 book.streams[name] = _options(settings, folder)
             if isinstance(source := (settings or {}).get("source"), str):
-                book.files[os.path.abspath(folder / source)] = name  # noqa: PTH100
+                with suppress(UsageError):  # a camera's URL may lack its variables
+                    book.files[locate(source, folder)] = name
         return book
 
 

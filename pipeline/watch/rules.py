@@ -15,6 +15,7 @@ from tinywatch.pipeline.watch.schedule import parse_duration_s, parse_period, ti
 
 MAX_POINTS = 256
 MAX_RULES = 100  # of each kind
+MAX_PERIODS = 100
 MAX_CLIP_SIDE_S = 60
 LEAST_LENGTH = 0.001
 NAMED = ("zones", "lines", "masks")
@@ -32,8 +33,15 @@ def checked(parse: Callable[[Any], Result]) -> Callable[[Any], Result]:
             return parse(given)
         except UsageError as error:
             raise ValueError(str(error)) from None
+        except OverflowError:
+            raise ValueError("a number is too large") from None
 
     return validate
+
+
+def is_among(name: str, names: Sequence[str] | None) -> bool:
+    """In any letter case. No names stand for all."""
+    return not names or name.casefold() in map(str.casefold, names)
 
 
 def _split(value: Any) -> Any:
@@ -81,6 +89,8 @@ def _periods(given: Any) -> list[str]:
     periods = given.split(";") if isinstance(given, str) else given
     if not isinstance(periods, list | tuple) or not all(isinstance(one, str) for one in periods):
         raise UsageError("a schedule is a list of periods, such as [mon-fri 22:00-06:00, sat-sun]")
+    if len(periods) > MAX_PERIODS:
+        raise UsageError(f"it has more periods than the limit of {MAX_PERIODS}")
     for period in periods:
         parse_period(period)
     return [*periods]
@@ -95,9 +105,11 @@ def _unwrapped(given: Any) -> Any:
 
 
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
-Names: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Names: TypeAlias = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_split)
+]
 Seconds: TypeAlias = Annotated[float, BeforeValidator(checked(parse_duration_s))]
-Polygon: TypeAlias = Annotated[tuple[Point, ...], BeforeValidator(_polygon)]
+Polygon: TypeAlias = Annotated[tuple[Point, ...], BeforeValidator(checked(_polygon))]
 Schedule: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(checked(_periods))]
 Name: TypeAlias = Annotated[str, AfterValidator(checked(lambda name: check_name(name, "rule")))]
 Way: TypeAlias = Annotated[Direction, BeforeValidator(_lower)]
@@ -127,7 +139,7 @@ class Conditions(BaseModel, frozen=True, extra="forbid"):
         return self
 
     def admits(self, label: str) -> bool:
-        return not self.classes or label.casefold() in map(str.casefold, self.classes)
+        return is_among(label, self.classes)
 
     @property
     def sizes(self) -> tuple[float, float, float, float]:
@@ -149,7 +161,7 @@ class Zone(Rule, frozen=True):
 
 
 class Line(Rule, frozen=True):
-    points: Annotated[tuple[Point, Point], BeforeValidator(_segment)]
+    points: Annotated[tuple[Point, Point], BeforeValidator(checked(_segment))]
     direction: Way | None = None
     """The only one that counts."""
     names: dict[Way, Name] = {}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -32,10 +32,15 @@ def parse_duration_s(given: Any) -> float:
     return seconds
 
 
+@cache
+def _time_zones() -> dict[str, str]:
+    return {one.casefold(): one for one in available_timezones()}
+
+
 @lru_cache(64)
 def time_zone(name: str) -> ZoneInfo:
     """Raises UsageError."""
-    known = {one.casefold(): one for one in available_timezones()}
+    known = _time_zones()
     if name.casefold() not in known:
         like = nearest(name, ["Europe/Berlin", "America/New_York", *sorted(known.values())])
         raise UsageError(f"there is no time zone {show_path(name)!r}; there is {like}")
@@ -55,7 +60,7 @@ def parse_period(text: str) -> tuple[tuple[int, int], ...]:
             raise UsageError("hours go from 00:00 to 24:00")
         length = (stop - start) % DAY_MINUTES or DAY_MINUTES
         text = text[: hours.start()].strip(" :,") or "daily"
-    return tuple((day * DAY_MINUTES + start, length) for day in _days(text))
+    return tuple((day * DAY_MINUTES + start, length) for day in sorted(_days(text)))
 
 
 def is_within(periods: Iterable[str], local: datetime) -> bool:
@@ -64,12 +69,12 @@ def is_within(periods: Iterable[str], local: datetime) -> bool:
     return any((minute - start) % WEEK_MINUTES < length for start, length in spans)
 
 
-def _days(text: str) -> list[int]:
-    days = []
+def _days(text: str) -> set[int]:
+    days: set[int] = set()
     for part in re.split("[, ]", text):
         first, _, last = GROUPS.get(part, part).partition("-")
         start, stop = _day(first), _day(last or first)
-        days += [(start + step) % 7 for step in range((stop - start) % 7 + 1)]
+        days.update((start + step) % 7 for step in range((stop - start) % 7 + 1))
     return days
 
 
