@@ -34,6 +34,7 @@ from tinywatch.app.options import (
     parse_frames,
     split_names,
 )
+from tinywatch.app.output import explain, open_streams, say
 from tinywatch.app.rules_cli import pictures, rules
 from tinywatch.app.service_cli import service
 from tinywatch.app.sinks_cli import sinks
@@ -178,6 +179,7 @@ def demo(
 
 
 def main() -> None:
+    open_streams()
     log = logging.getLogger("tinywatch")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
@@ -190,5 +192,6 @@ def main() -> None:
         error.show()  # type: ignore[attr-defined]
         sys.exit(error.exit_code)
     except (TinywatchError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        line, status = explain(error)
+        say(f"error: {line}")
+        sys.exit(status)

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from tinywatch.app.output import quiet_on_closed_pipe
 from tinywatch.app.progress import Meter, clock
 from tinywatch.pipeline.events import (
     FAILED,
@@ -53,7 +52,7 @@ def show_job(starting: AbstractContextManager[Job], showing: Showing) -> int:
     interrupted = False
     stdout = sys.stdout.buffer
     # Starting may learn first, with a bar of its own. Ray's notices are not for stdout.
-    with quiet_on_closed_pipe(), redirect_stdout(sys.stderr), starting as job, meter:
+    with redirect_stdout(sys.stderr), starting as job, meter:
         writer = FORMATS[showing.format](stdout, job.classes) if prints else None
         objects = showing.objects and prints and showing.format == "jsonl"
         if job.engine:

@@ -1,5 +1,6 @@
 """Results on stdout, and remarks on stderr."""
 
+import io
 import json
 import logging
 import os
@@ -7,12 +8,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from typing import Any
 
 import typer
 
-from tinywatch.model.errors import TinywatchError, UsageError
-
-STDOUT = 1
+from tinywatch.model.errors import TinywatchError, UsageError, show_path
 
 
 def say(line: str) -> None:
@@ -42,16 +42,48 @@ def in_foreground(log_format: str) -> Iterator[None]:
     except (TinywatchError, OSError) as error:
         if formatter is text:
             raise
-        log.error("%s", error)
-        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+        line, status = explain(error)
+        log.error("%s", line)
+        raise typer.Exit(status) from None
     log.info("Stopped")
 
 
-@contextmanager
-def quiet_on_closed_pipe() -> Iterator[None]:
-    """Ends the command with status 0 if its reader goes away."""
-    try:
-        yield
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), STDOUT)  # or exit flushes again
-        raise typer.Exit from None
+def explain(error: TinywatchError | OSError) -> tuple[str, int]:
+    """Its line, and the exit status."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{show_path(str(error.filename))}: " * bool(error.filename) + error.strerror, 1
+    return str(error), 2 if isinstance(error, UsageError) else 1
+
+
+class _Results(io.FileIO):
+    def write(self, content: Any, /) -> int:
+        try:
+            return super().write(content)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())  # or exit flushes again
+            if isinstance(error, BrokenPipeError):
+                raise SystemExit from None
+            raise TinywatchError(f"cannot write to stdout: {error.strerror}") from None
+
+
+class _Remarks(io.FileIO):
+    def write(self, content: Any, /) -> int:
+        with suppress(OSError):
+            return super().write(content)
+        return len(content)
+
+
+def open_streams() -> None:
+    """A command ends quietly when its results lose their reader, and goes on if its remarks do."""
+    for name, kind in ("stdout", _Results), ("stderr", _Remarks):
+        given = getattr(sys, name)  # None if it was closed from the start
+        file = kind(
+            given.fileno() if given else os.open(os.devnull, os.O_WRONLY), "w", closefd=False
+        )
+        text = io.TextIOWrapper(
+            io.BufferedWriter(file),
+            given and given.encoding,
+            "backslashreplace",
+            line_buffering=True,
+        )
+        setattr(sys, name, text)

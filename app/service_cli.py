@@ -20,7 +20,7 @@ from tinywatch.app.options import (
     commands,
     split_names,
 )
-from tinywatch.app.output import in_foreground, quiet_on_closed_pipe, say
+from tinywatch.app.output import in_foreground, say
 from tinywatch.app.streams_cli import connect
 
 service = commands("")
@@ -108,7 +108,7 @@ def events(
     from tinywatch.pipeline.events import json_lines
 
     wanted = split_names(",".join(types or ["*"]))
-    with connect(redis) as client, quiet_on_closed_pipe(), suppress(KeyboardInterrupt):
+    with connect(redis) as client, suppress(KeyboardInterrupt):
         inbox = client.subscribe(
             *names or (), types=wanted, group=group, start="beginning" if from_start else "now"
         )

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from pydantic_core import to_json
 from rich.cells import cell_len
 
-from tinywatch.app.output import quiet_on_closed_pipe
 from tinywatch.model.errors import printable
 from tinywatch.model.names import nearest
 
@@ -157,10 +156,9 @@ def show_checks(checks: Sequence["Check"], *, as_json: bool) -> None:
 
 
 def show(records: object, as_json: bool, lines: Iterable[str]) -> None:
-    with quiet_on_closed_pipe():
-        text = to_json(records, indent=2).decode() if as_json else "\n".join(map(printable, lines))
-        sys.stdout.buffer.write(f"{text}\n".encode())
-        sys.stdout.buffer.flush()
+    text = to_json(records, indent=2).decode() if as_json else "\n".join(map(printable, lines))
+    sys.stdout.buffer.write(f"{text}\n".encode())
+    sys.stdout.buffer.flush()
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[object]], when_empty: str) -> list[str]:

@@ -2,23 +2,32 @@
 
 import fcntl
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tinywatch.model.errors import TinywatchError
+
 PREFIX = "tinywatch-"
 MARKER = ".tinywatch-scratch"
-MAX_PARENT_BYTES = 16  # Ray puts sockets deep in the folder, and their paths end at 103 bytes
+# Ray puts sockets deep in the folder, whose paths end at 103 bytes and are parsed as URLs.
+USABLE_PARENT = re.compile(r"[\w/.-]{1,16}", re.ASCII)
+LEAST_FREE_MB = 8  # without room for its logs, Ray hangs
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     parent = Path(tempfile.gettempdir())
-    if len(bytes(parent)) > MAX_PARENT_BYTES:
+    if not USABLE_PARENT.fullmatch(str(parent)):
         parent = Path("/tmp")
     _clear_stale(parent)
+    if shutil.disk_usage(parent).free < LEAST_FREE_MB << 20:
+        raise TinywatchError(
+            f"{parent} has under {LEAST_FREE_MB} MB free: make room, or set TMPDIR to a short path"
+        )
     folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
     with locked(folder):
         # Only now, or another start could take the folder for stale before it is locked.

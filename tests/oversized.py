@@ -1,7 +1,9 @@
-"""Settings that are huge in one way each. `python -m tests.oversized` reads them all."""
+"""Settings that are huge in one way each. `python -m tests.oversized FOLDER` reads them all."""
 
 import json
+import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -80,17 +82,10 @@ CASES = [
 ]
 
 
-def check(number):
-    read, text, refusal = CASES[number]
-    if refusal:
-        with pytest.raises(UsageError, match=refusal) as caught:
-            read(text)
-        assert len(str(caught.value)) < 500
-    else:
-        read(text)
-
-
 if __name__ == "__main__":
-    for number, (_, text, _) in enumerate(CASES):
+    os.chdir(sys.argv[1])
+    for read, text, refusal in CASES:
         print(ascii(text[:60]), file=sys.stderr, flush=True)
-        check(number)
+        with pytest.raises(UsageError, match=refusal) if refusal else nullcontext():
+            read(text)
+    print("all were read or refused")

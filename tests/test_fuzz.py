@@ -17,8 +17,10 @@ from tinywatch.pipeline.fence import Fence
 from tinywatch.pipeline.service.config import Config
 from tinywatch.pipeline.service.sheet import read_sheet
 from tinywatch.pipeline.service.spec import Spec, parse
+from tinywatch.pipeline.sinks.body import make_body
+from tinywatch.pipeline.sinks.facts import facts_of
 from tinywatch.pipeline.sinks.spec import SinkSpec, parse_sink
-from tinywatch.pipeline.sinks.trial import check_sink
+from tinywatch.pipeline.sinks.trial import check_sink, sample_event
 from tinywatch.pipeline.sources import Source, check_name, mend_name
 from tinywatch.pipeline.watch.layout import Layout
 from tinywatch.pipeline.watch.rulebook import Rulebook, to_yaml
@@ -212,10 +214,6 @@ def test_a_sink(values):
 
 @given(EXPRESSIONS, st.sampled_from(["[{{ %s }}]", '"a{{ %s }}"', "{{ %s }}"]), st.booleans())
 def test_a_template_gives_strict_json(expression, form, as_field):
-    from tinywatch.pipeline.sinks.body import make_body
-    from tinywatch.pipeline.sinks.facts import facts_of
-    from tinywatch.pipeline.sinks.trial import sample_event
-
     body = form % expression
     spec = parse_sink(HOOK | {"body": {"a": body} if as_field else body})
     with result_or_refusal():

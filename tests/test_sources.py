@@ -18,6 +18,17 @@ def test_a_password_works_as_typed_and_is_never_shown(password):
     assert "Zq" not in repr(source)
 
 
+def test_a_space_or_a_line_break_cannot_end_the_request():
+    assert Source.parse(" http://h/my clip\r\n.mp4\n").location == "http://h/my%20clip%0D%0A.mp4"
+
+
+@pytest.mark.parametrize("start", ["/", "rtsp://h/"])
+def test_a_source_has_4096_characters_at_most(start):
+    assert len(Source.parse(start.ljust(4096, "a")).location) == 4096
+    with pytest.raises(UsageError, match="limit of 4096"):
+        Source.parse(start.ljust(4097, "a"))
+
+
 def test_percent_signs_are_escapes_only_where_they_can_be():
     assert Source.parse("RTSP://u:a%23b%z@h/").location == "rtsp://u:a%23b%25z@h/"
 

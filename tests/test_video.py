@@ -91,6 +91,18 @@ def test_a_picture_past_the_limit_is_refused(tmp_path):
         assert cause in error if cause else (len(pictures), error) == (1, None)
 
 
+def test_tracks_that_begin_late_leave_the_video_whole(tmp_path):
+    path = write_video(tmp_path / "late.ts", numbered(200), rate=5)
+    elsewhere = {"mpegts_start_pid": "700", "mpegts_pmt_start_pid": "4000"}
+    with path.open("ab") as file, av.open(file, "w", "mpegts", elsewhere) as container:
+        for track in [container.add_stream("mp2", 44_100) for _ in range(40)]:
+            sound = av.AudioFrame.from_ndarray(np.zeros((1, 23_040), np.int16), "s16", "stereo")
+            sound.sample_rate = 44_100
+            container.mux(track.encode(sound))
+    pictures, error = read(path)
+    assert (len(pictures), error) == (200, None)
+
+
 def test_odd_file_names_are_only_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_video(tmp_path / "plain.mp4", numbered(3))

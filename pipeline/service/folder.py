@@ -55,29 +55,39 @@ def stored_url() -> str | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise TinywatchError(f"cannot read {error.filename}: {error.strerror}") from None
+        raise _unusable(error) from None
 
 
 @contextmanager
 def lasting_redis() -> Iterator[RedisServer]:
     """The home's own Redis, with the data, port and password that it had before."""
     folder = service_folder()
-    folder.mkdir(parents=True, exist_ok=True)
-    folder.chmod(0o700)
     with ExitStack() as stack:
         try:
+            folder.mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o700)
             stack.enter_context(locked(folder))
+            server = _start(folder, stack)
         except BlockingIOError:
             raise TinywatchError(
                 f"a service already runs in {home()}; for a second, set TINYWATCH_HOME"
             ) from None
-        before = urlsplit(stored_url() or "")
-        ports = ([before.port] if before.port else []) + random.sample(PORTS, 3)
-        password = before.password or secrets.token_hex(24)
-        server = stack.enter_context(RedisServer(folder, PERSISTENT, password, ports))
-        if before.port and before.port != urlsplit(server.url).port:
-            log.warning(
-                "Port %s is taken, so Redis has a new one: restart subscribers", before.port
-            )
-        write_private(folder / "redis.url", server.url + "\n")
+        except OSError as error:
+            raise _unusable(error) from None
         yield server
+
+
+def _start(folder: Path, stack: ExitStack) -> RedisServer:
+    before = urlsplit(stored_url() or "")
+    ports = ([before.port] if before.port else []) + random.sample(PORTS, 3)
+    password = before.password or secrets.token_hex(24)
+    server = stack.enter_context(RedisServer(folder, PERSISTENT, password, ports))
+    if before.port and before.port != urlsplit(server.url).port:
+        log.warning("Port %s is taken, so Redis has a new one: restart subscribers", before.port)
+    write_private(folder / "redis.url", server.url + "\n")
+    return server
+
+
+def _unusable(error: OSError) -> TinywatchError:
+    place = error.filename or service_folder()
+    return TinywatchError(f"cannot use {place}: {error.strerror}; mend that, or set TINYWATCH_HOME")

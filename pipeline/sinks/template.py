@@ -166,7 +166,8 @@ def _compile(source: str) -> Template:
             raise UsageError(f"there is no variable {name!r}; there is {nearest(name, NAMES)}")
         for loop in [*tree.find_all(nodes.For)]:
             loop.iter = nodes.Filter(loop.iter, "_counted", [], [], None, None, lineno=loop.lineno)
-        return _JINJA.from_string(tree.set_environment(_JINJA))
+        tree.set_environment(_JINJA)
+        return _JINJA.from_string(tree)
     except TemplateSyntaxError as error:
         where = f" in its line {error.lineno}" * ("\n" in source)
         raise UsageError(f"the template is wrong{where}: {error.message}") from None
