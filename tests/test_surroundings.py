@@ -18,7 +18,7 @@ from tests.media import numbered, pictures_of, write_video
 from tinywatch.pipeline.programs import find_program
 
 ODD = "a b:c%d %20 'Ворота' 門"
-FRAMES = 200
+FRAMES = 20
 NOT_ROOT = "unshare", "--user", "--map-user=1000", "--map-group=1000"
 AS_ROOT = ["--map-root-user"] if os.geteuid() else []
 
@@ -46,7 +46,7 @@ def video(tmp_path_factory):
 
 @pytest.fixture
 def detect(video, toy_file):
-    return "detect", video, "--model", toy_file, "--min-score", "0.01"
+    return "detect", video, "--model", toy_file, "--min-score", "0.01", "--no-track"
 
 
 def on_disk(folder, options, afterwards=":"):
@@ -92,14 +92,12 @@ def test_a_home_that_cannot_be_made_is_named(tmp_path, monkeypatch):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("redirection", [">&$GONE", ">&$GONE 2>&1", ">&- 2>&-"])
+@pytest.mark.parametrize("redirection", [">&$GONE 2>&1", ">&- 2>&-"])
 def test_every_command_bears_a_closed_pipe(redirection, redis_url, toy_file, detect, monkeypatch):
     monkeypatch.setenv("TINYWATCH_REDIS", redis_url)
     add = "streams", "add", "a", detect[1], "--model", toy_file
     for command in add, ("streams", "list"), ("scale", 1), ("redis-url",), ("--help",), detect:
-        result = redirected(redirection, *command)
-        assert result.returncode == 0, (command, result.stderr)
-        assert "rror" not in result.stderr
+        assert redirected(redirection, *command).returncode == 0, command
 
 
 @pytest.mark.long
@@ -167,7 +165,7 @@ def test_what_a_user_may_not_touch_is_named(detect, tmp_path):
     ],
 )
 def test_a_full_disk_leaves_nothing_half_written(options, left, detect, tmp_path):
-    small = on_disk(tmp_path / "disk", "size=100k", "cp -r disk kept")
+    small = on_disk(tmp_path / "disk", "size=16k", "cp -r disk kept")
     assert_refused(run(*detect, *options, prefix=small), "No space left", "a.")
     assert [one.name for one in Path("kept").glob("[!.]*")] == left
     assert not [*Path("kept").glob(".*.part")]

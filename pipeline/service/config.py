@@ -1,6 +1,7 @@
 """The service's configuration file."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from tinywatch.pipeline.sinks.book import check_count
 from tinywatch.pipeline.sinks.spec import SinkSpec, parse_sink
 from tinywatch.pipeline.sinks.trial import check_sink
 from tinywatch.pipeline.sources import check_name
+
+PASTED_SPACE = re.compile(r"(?m)(^ *-?|:)\xa0")  # as a web page gives it
 
 
 def _listed(given: Any) -> Any:
@@ -75,13 +78,19 @@ def settings_in(
 ) -> Iterator[tuple[Document, dict[str, Any]]]:
     """The block's errors get the file and the line. `needs` is the error if it has no settings."""
     text = read_text(path)
-    with errors_in(path, None):
-        document = Document(text, variables)
-    with errors_in(path, document):
-        if not isinstance(values := document.values(), dict):
-            raise UsageError(needs)
-        # Keys that start with x- are there to hold anchors.
-        yield document, {key: one for key, one in values.items() if key[:2] != "x_"}
+    try:
+        with errors_in(path, None):
+            document = Document(text, variables)
+        with errors_in(path, document):
+            if not isinstance(values := document.values(), dict):
+                raise UsageError(needs)
+            # Keys that start with x- are there to hold anchors.
+            yield document, {key: one for key, one in values.items() if key[:2] != "x_"}
+    except UsageError as error:
+        if not (found := PASTED_SPACE.search(text)):
+            raise
+        line = text.count("\n", 0, found.start()) + 1
+        raise UsageError(f"{error}; line {line} has a no-break space: type a plain one") from None
 
 
 @contextmanager
