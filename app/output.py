@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TextIO
 
 import typer
 
@@ -55,10 +55,21 @@ def explain(error: TinywatchError | OSError) -> tuple[str, int]:
     return str(error), 2 if isinstance(error, UsageError) else 1
 
 
-class _Results(io.FileIO):
+class _Results(io.BufferedWriter):
+    """Above the buffer: below it, Ctrl-C could lose the count of a write, which would repeat."""
+
     def write(self, content: Any, /) -> int:
-        try:
+        with self._errors():
             return super().write(content)
+
+    def flush(self) -> None:
+        with self._errors():
+            super().flush()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())  # or exit flushes again
             if isinstance(error, BrokenPipeError):
@@ -75,15 +86,14 @@ class _Remarks(io.FileIO):
 
 def open_streams() -> None:
     """A command ends quietly when its results lose their reader, and goes on if its remarks do."""
-    for name, kind in ("stdout", _Results), ("stderr", _Remarks):
-        given = getattr(sys, name)  # None if it was closed from the start
-        file = kind(
-            given.fileno() if given else os.open(os.devnull, os.O_WRONLY), "w", closefd=False
-        )
-        text = io.TextIOWrapper(
-            io.BufferedWriter(file),
-            given and given.encoding,
-            "backslashreplace",
-            line_buffering=True,
-        )
-        setattr(sys, name, text)
+    sys.stdout = _as_text(_Results(io.FileIO(_descriptor(sys.stdout), "w", closefd=False)))
+    sys.stderr = _as_text(io.BufferedWriter(_Remarks(_descriptor(sys.stderr), "w", closefd=False)))
+
+
+def _descriptor(stream: TextIO | None) -> int:
+    """Python has None for one that was closed from the start."""
+    return stream.fileno() if stream else os.open(os.devnull, os.O_WRONLY)
+
+
+def _as_text(buffer: io.BufferedWriter) -> TextIO:
+    return io.TextIOWrapper(buffer, errors="backslashreplace", line_buffering=True)
