@@ -15,7 +15,9 @@ import pytest
 
 from tests.command import TINYWATCH, by_stream, run, wait_until
 from tests.media import numbered, pictures_of, write_video
+from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.programs import find_program
+from tinywatch.pipeline.reports.table import Table
 
 ODD = "a b:c%d %20 'Ворота' 門"
 FRAMES = 20
@@ -83,6 +85,13 @@ def test_a_result_that_nobody_reads_ends_the_command_quietly(redirection):
 
 def test_a_result_that_does_not_fit_is_an_error():
     assert_refused(redirected(">/dev/full", "token"), "No space left")
+
+
+def test_a_table_that_does_not_fit_is_deleted():
+    (path := Path("a.json")).symlink_to("/dev/full")
+    with pytest.raises(TinywatchError, match=r"cannot write a\.json: No space left"):
+        Table(path, "coco", ["red"]).close()
+    assert not path.is_symlink()
 
 
 def test_a_home_that_cannot_be_made_is_named(tmp_path, monkeypatch):
@@ -157,25 +166,22 @@ def test_what_a_user_may_not_touch_is_named(detect, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("options", "left"),
-    [
-        (["--out", "disk/a.jsonl"], ["a.jsonl"]),
-        (["--out", "disk/a.json", "--format", "coco"], []),
-        (["--annotate", "disk/a.mp4"], []),
-    ],
+    "output", ["--out a.jsonl", "--out a.json --format coco", "--annotate a.mp4"]
 )
-def test_a_full_disk_leaves_nothing_half_written(options, left, detect, tmp_path):
+def test_a_full_disk_leaves_nothing_half_written(output, detect, tmp_path):
+    options = output.replace(" a.", " disk/a.").split()
     small = on_disk(tmp_path / "disk", "size=16k", "cp -r disk kept")
     assert_refused(run(*detect, *options, prefix=small), "No space left", "a.")
-    assert [one.name for one in Path("kept").glob("[!.]*")] == left
-    assert not [*Path("kept").glob(".*.part")]
+    assert not [*Path("kept").glob("*.mp4*")]
     for journal in Path("kept").glob("*.jsonl"):
         assert all(map(json.loads, journal.read_text().splitlines()))
+    for table in Path("kept").glob("*.json"):
+        assert len(json.loads(table.read_text())["images"]) < FRAMES
     if "--out" in options:
         Path("kept").replace("disk")
         assert run(*detect, *options, "--resume").returncode == 0
         text = Path(options[1]).read_text()
-        assert len(text.splitlines() if left else json.loads(text)["images"]) == FRAMES
+        assert len(json.loads(text)["images"] if "coco" in options else text.splitlines()) == FRAMES
 
 
 @pytest.mark.long
