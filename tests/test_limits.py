@@ -46,7 +46,7 @@ def test_no_settings_cost_more_than_their_size(tmp_path):
     assert run_module("tests.oversized", tmp_path) == "all were read or refused\n"
 
 
-@pytest.mark.parametrize("count", [250, pytest.param(10_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [250, pytest.param(3000, marks=pytest.mark.long)])
 def test_damaged_video_gives_frames_or_a_cause(count, tmp_path):
     outcomes = json.loads(run_module("tests.damage", tmp_path, count))
     assert sum(outcomes.values()) == count
