@@ -22,7 +22,7 @@ from tinywatch.pipeline.container import (
 from tinywatch.pipeline.frames import Frame, Moment, Orientation
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.thinning import LOOK_AHEAD, Packet, Thinner, can_thin
-from tinywatch.pipeline.timing import FrameClock, FrameCounter
+from tinywatch.pipeline.timing import MAX_REORDER_S, FrameClock, FrameCounter
 from tinywatch.pipeline.truncation import Extent
 
 FALLBACK_STEP_S = 0.04
@@ -65,6 +65,9 @@ class Video:
         self._bad_packets = 0
         self._bad_pictures = 0
         self._damaged_at: int | None = None
+        self._stamp: int | None = None
+        self._hole = range(0)
+        """The stamps of the frames that were just counted as lost."""
         self._extent = Extent(self.container, self.track)
 
     def __enter__(self) -> Self:
@@ -146,8 +149,10 @@ class Video:
                 if raw.is_corrupt:
                     self._damaged_at = self._counter.index
                 # AVI has only decoding times, from which FFmpeg guesses `pts` wrongly for B-frames.
-                place = self._place(raw.dts if self.kind == "avi" else raw.pts, raw.duration)
-                if frame := self._frame(raw, *place):
+                stamp = raw.dts if self.kind == "avi" else raw.pts
+                if stamp is not None and stamp in self._hole:  # it was held back across the hole
+                    continue
+                if frame := self._frame(raw, *self._place(stamp, raw.duration)):
                     self._all_lost = False
                     yield frame
         self._check_whole()
@@ -156,7 +161,14 @@ class Video:
         """The next frame's number and seconds."""
         stamp_s = None if stamp is None else stamp * self._tick_s
         pts_s = self._clock.read(stamp_s, duration * self._tick_s or FALLBACK_STEP_S)
-        return self._counter.count(pts_s, damaged=self._damaged_at is not None), pts_s
+        before = self._counter.index
+        index = self._counter.count(pts_s, damaged=self._damaged_at is not None)
+        if index > before + 1 and stamp is not None and self._stamp is not None:
+            self._hole = range(max(self._stamp, stamp - int(MAX_REORDER_S / self._tick_s)), stamp)
+        elif stamp is not None and stamp > self._hole.stop + len(self._hole):
+            self._hole = range(0)
+        self._stamp = stamp
+        return index, pts_s
 
     def _frame(self, raw: av.VideoFrame, index: int, pts_s: float) -> Frame | None:
         check_size(raw.width, raw.height)
@@ -195,6 +207,8 @@ class Video:
             for packet in demux(self.container):
                 self._extent.add(packet)
                 if packet.size and packet.stream is self.track:
+                    if packet.is_corrupt:  # a hole follows, which the decoder may not notice
+                        self._damaged_at = self._counter.index
                     yield packet
         except av.FFmpegError:
             self._extent.tear()

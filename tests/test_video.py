@@ -171,6 +171,15 @@ def test_frames_after_damage_keep_their_numbers(suffix, tmp_path):
     assert video.damaged == 200 - len(seen) > 0
 
 
+def test_a_hole_that_only_the_container_notices_is_counted(tmp_path):
+    whole = write_video(path := tmp_path / "hurt.ts", numbered(60), qp="30").read_bytes()
+    for at in range(len(whole) // 4, len(whole) // 2, len(whole) // 20):
+        path.write_bytes(whole[:at] + bytes(6000) + whole[at + 6000 :])
+        with Video(Source.parse(path)) as video:
+            indices = [frame.index for frame in video.frames()]
+        assert (indices[-1], video.damaged) == (59, 60 - len(indices))
+
+
 def test_a_pause_in_a_sound_video_skips_no_number():
     counter = FrameCounter()
     assert [counter.count(seconds, damaged=False) for seconds in (0, 1, 2, 9, 10)] == [*range(5)]
