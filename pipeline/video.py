@@ -14,6 +14,7 @@ from tinywatch.pipeline.container import (
     READ_TIMEOUT_S,
     VideoError,
     check_size,
+    demux,
     kind_of,
     open_container,
     video_stream,
@@ -21,7 +22,7 @@ from tinywatch.pipeline.container import (
 from tinywatch.pipeline.frames import Frame, Moment, Orientation
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.thinning import LOOK_AHEAD, Packet, Thinner, can_thin
-from tinywatch.pipeline.timing import FrameClock, FrameCounter
+from tinywatch.pipeline.timing import MAX_REORDER_S, FrameClock, FrameCounter
 from tinywatch.pipeline.truncation import Extent
 
 FALLBACK_STEP_S = 0.04
@@ -64,6 +65,9 @@ class Video:
         self._bad_packets = 0
         self._bad_pictures = 0
         self._damaged_at: int | None = None
+        self._stamp: int | None = None
+        self._hole = range(0)
+        """The stamps of the frames that were just counted as lost."""
         self._extent = Extent(self.container, self.track)
 
     def __enter__(self) -> Self:
@@ -139,13 +143,17 @@ class Video:
         return None if raw is None else self._frame(raw, moment.index, moment.pts_s)
 
     def _frames(self, packets: Iterator[Packet]) -> Iterator[Frame]:
+        self._all_lost = True
         for packet in chain(packets, [None]):  # None gets the pictures that are held back
             for raw in self._decode(packet):
                 if raw.is_corrupt:
                     self._damaged_at = self._counter.index
                 # AVI has only decoding times, from which FFmpeg guesses `pts` wrongly for B-frames.
-                place = self._place(raw.dts if self.kind == "avi" else raw.pts, raw.duration)
-                if frame := self._frame(raw, *place):
+                stamp = raw.dts if self.kind == "avi" else raw.pts
+                if stamp is not None and stamp in self._hole:  # it was held back across the hole
+                    continue
+                if frame := self._frame(raw, *self._place(stamp, raw.duration)):
+                    self._all_lost = False
                     yield frame
         self._check_whole()
 
@@ -153,7 +161,14 @@ class Video:
         """The next frame's number and seconds."""
         stamp_s = None if stamp is None else stamp * self._tick_s
         pts_s = self._clock.read(stamp_s, duration * self._tick_s or FALLBACK_STEP_S)
-        return self._counter.count(pts_s, damaged=self._damaged_at is not None), pts_s
+        before = self._counter.index
+        index = self._counter.count(pts_s, damaged=self._damaged_at is not None)
+        if index > before + 1 and stamp is not None and self._stamp is not None:
+            self._hole = range(max(self._stamp, stamp - int(MAX_REORDER_S / self._tick_s)), stamp)
+        elif stamp is not None and stamp > self._hole.stop + len(self._hole):
+            self._hole = range(0)
+        self._stamp = stamp
+        return index, pts_s
 
     def _frame(self, raw: av.VideoFrame, index: int, pts_s: float) -> Frame | None:
         check_size(raw.width, raw.height)
@@ -189,9 +204,11 @@ class Video:
 
     def _video_packets(self) -> Iterator[Packet]:
         try:
-            for packet in self.container.demux():
+            for packet in demux(self.container):
                 self._extent.add(packet)
                 if packet.size and packet.stream is self.track:
-                    yield packet  # type: ignore[misc]
+                    if packet.is_corrupt:  # a hole follows, which the decoder may not notice
+                        self._damaged_at = self._counter.index
+                    yield packet
         except av.FFmpegError:
             self._extent.tear()

@@ -91,6 +91,18 @@ def test_a_picture_past_the_limit_is_refused(tmp_path):
         assert cause in error if cause else (len(pictures), error) == (1, None)
 
 
+def test_tracks_that_begin_late_leave_the_video_whole(tmp_path):
+    path = write_video(tmp_path / "late.ts", numbered(200), rate=5)
+    elsewhere = {"mpegts_start_pid": "700", "mpegts_pmt_start_pid": "4000"}
+    with path.open("ab") as file, av.open(file, "w", "mpegts", elsewhere) as container:
+        for track in [container.add_stream("mp2", 44_100) for _ in range(40)]:
+            sound = av.AudioFrame.from_ndarray(np.zeros((1, 23_040), np.int16), "s16", "stereo")
+            sound.sample_rate = 44_100
+            container.mux(track.encode(sound))
+    pictures, error = read(path)
+    assert (len(pictures), error) == (200, None)
+
+
 def test_odd_file_names_are_only_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_video(tmp_path / "plain.mp4", numbered(3))
@@ -157,6 +169,15 @@ def test_frames_after_damage_keep_their_numbers(suffix, tmp_path):
         seen = {frame.index: Scaler().picture(frame, frame.size) for frame in video.frames()}
     assert [number_of(seen[index]) for index in range(150, 200)] == [*range(150, 200)]
     assert video.damaged == 200 - len(seen) > 0
+
+
+def test_a_hole_that_only_the_container_notices_is_counted(tmp_path):
+    whole = write_video(path := tmp_path / "hurt.ts", numbered(60), qp="30").read_bytes()
+    for at in range(len(whole) // 4, len(whole) // 2, len(whole) // 20):
+        path.write_bytes(whole[:at] + bytes(6000) + whole[at + 6000 :])
+        with Video(Source.parse(path)) as video:
+            indices = [frame.index for frame in video.frames()]
+        assert (indices[-1], video.damaged) == (59, 60 - len(indices))
 
 
 def test_a_pause_in_a_sound_video_skips_no_number():
