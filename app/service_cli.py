@@ -58,6 +58,9 @@ def serve(
 
     def announce(address: str) -> None:
         gc.freeze()  # or each full collection walks all that is imported, while requests wait
+        page, _, secret = address.partition("#")
+        if secret and not sys.stdout.isatty():  # others may read a log
+            address = f"{page} (`tinywatch token` prints its token)"
         print(f"Dashboard: {address}", flush=True)
 
     with in_foreground(log_format):

@@ -82,7 +82,7 @@ class Client:
                 self._store.check()
         except RedisAwayError:
             raise TinywatchError(_no_service()) from None
-        self._catalog = Catalog(self._store)
+        self.catalog = Catalog(self._store)
         self._causes: dict[str, str | None] = {}
         self._inboxes: WeakSet[Inbox] = WeakSet()
 
@@ -107,7 +107,7 @@ class Client:
 
     def remove_stream(self, name: str, *more: str) -> None:
         """Stops streams, and deletes their detections."""
-        self._catalog.change(lambda: self._catalog.remove(name, *more))
+        self.catalog.change(lambda: self.catalog.remove(name, *more))
 
     def import_streams(
         self, /, sheet: PathLike, *, update: bool = False, **settings: Any
@@ -169,7 +169,7 @@ class Client:
         return fetch(self._store, name, wait_s)
 
     def stream(self, name: str) -> StreamInfo:
-        return read_status(self._catalog, [name]).streams[0]
+        return read_status(self.catalog, [name]).streams[0]
 
     def streams(self) -> list[StreamInfo]:
         return self.status().streams
@@ -182,11 +182,11 @@ class Client:
         limit: int | None = None,
     ) -> StreamPage:
         """A page of those whose names hold `search`, in any letter case, by name."""
-        with self._catalog.lock:
-            return Survey(self._catalog).page(search, state, offset, limit)
+        with self.catalog.lock:
+            return Survey(self.catalog).page(search, state, offset, limit)
 
     def status(self, *, streams: bool = True) -> Status:
-        return read_status(self._catalog, None if streams else ())
+        return read_status(self.catalog, None if streams else ())
 
     def scale(
         self,
@@ -222,17 +222,17 @@ class Client:
         """Stores a model as the name's next revision, to which the name's streams change over."""
 
         def add() -> Revision:
-            file = self._catalog.read_model(model_path(os.fspath(path), Path()) or Path(path))
-            added = self._catalog.add_model(name or mend_name(short_name(path)), file)
+            file = self.catalog.read_model(model_path(os.fspath(path), Path()) or Path(path))
+            added = self.catalog.add_model(name or mend_name(short_name(path)), file)
             if added.revision > 1:
-                self._catalog.check_all()
+                self.catalog.check_all()
             return added
 
-        return self._catalog.change(add)
+        return self.catalog.change(add)
 
     def rollback(self, model: str) -> Revision:
         """Restores `gate@2`, or for `gate` the one before, as the latest revision."""
-        catalog = self._catalog
+        catalog = self.catalog
         return catalog.change(lambda: catalog.restore(to_restore(catalog.models, model)))
 
     def mark_false(self, stream: str, seq: int, detection: int | None = None) -> Detection:
@@ -247,9 +247,9 @@ class Client:
         """
         from tinywatch.pipeline.learning.marking import mark_event  # it imports NumPy
 
-        with self._catalog.lock:
-            self._catalog.refresh()
-            resolved = self._catalog.resolve(self._catalog.named(event.stream).spec, event.stream)
+        with self.catalog.lock:
+            self.catalog.refresh()
+            resolved = self.catalog.resolve(self.catalog.named(event.stream).spec, event.stream)
         mark_event(self._store, event, resolved.framing if resolved.teacher else None)
         return bool(resolved.teacher)
 
@@ -259,20 +259,20 @@ class Client:
 
     def models(self) -> list[Revision]:
         """Every revision of every model."""
-        with self._catalog.lock:
-            self._catalog.refresh()
+        with self.catalog.lock:
+            self.catalog.refresh()
             return [
-                one for _, model in sorted(self._catalog.models.items()) for one in model.revisions
+                one for _, model in sorted(self.catalog.models.items()) for one in model.revisions
             ]
 
     def model(self, name: str) -> "AnyModel":
         """The latest revision, or the one in `gate@2`, to save, export or run."""
         from tinywatch.model.saved import from_bytes  # the client imports NumPy only for this
 
-        with self._catalog.lock:
-            self._catalog.refresh()
-            digest = find(self._catalog.models, name).digest
-        return from_bytes(self._catalog.store.get_model(digest))
+        with self.catalog.lock:
+            self.catalog.refresh()
+            digest = find(self.catalog.models, name).digest
+        return from_bytes(self.catalog.store.get_model(digest))
 
     def subscribe(
         self,
@@ -297,10 +297,10 @@ class Client:
 
     def add_sink(self, name: str, url: str, /, *, replace: bool = False, **settings: Any) -> None:
         """Has the service pass events on, from now. `replace` edits one, and keeps its backlog."""
-        edits.add_sink(self._catalog, name, {"url": url, **settings}, replace)
+        edits.add_sink(self.catalog, name, {"url": url, **settings}, replace)
 
     def remove_sink(self, name: str) -> None:
-        edits.remove_sink(self._catalog, name)
+        edits.remove_sink(self.catalog, name)
 
     def sinks(self) -> list[SinkInfo]:
         return describe_sinks(self._store)
@@ -334,13 +334,13 @@ class Client:
     def _submit(self, edit: Callable[[Submission], Result], folder: Path = Path()) -> Result:
         def attempt() -> Result:
             submission = Submission(
-                self._catalog, folder, same_machine=self._same_machine, fence=self._fence
+                self.catalog, folder, same_machine=self._same_machine, fence=self._fence
             )
             result = edit(submission)
             submission.finish()
             return result
 
-        return self._catalog.change(attempt)
+        return self.catalog.change(attempt)
 
 
 def _no_service() -> str:

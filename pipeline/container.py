@@ -2,11 +2,14 @@
 
 import errno
 import os
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import av
 from av.codec.hwaccel import HWAccel
@@ -67,6 +70,9 @@ def open_container(
             # RTSP declares its tracks. In FLV, the video shows up among the first packets.
             "analyzeduration": "100000" if is_rtsp else "500000",
         }
+    if _has_certificate(source):
+        trusted = ssl.get_default_verify_paths().cafile
+        options |= {"tls_verify": "1"} | ({"ca_file": trusted} if trusted else {})
     started_s = time.monotonic()
     try:
         if source.confined:
@@ -89,6 +95,16 @@ def open_container(
         raise _explained(error, source) from None
 
 
+def _has_certificate(source: Source) -> bool:
+    """Whether it could have a trusted one. No authority vouches for an address on a LAN."""
+    if source.scheme not in ("https", "rtsps"):
+        return False
+    host = urlsplit(source.location).hostname or ""
+    with suppress(ValueError):
+        return not ip_address(host)
+    return not host.endswith(".local")
+
+
 def _check_file(path: Path) -> None:
     """Here the system's errors mean what they say. FFmpeg gives the same ones for damage."""
     if path.stat().st_size == 0:
@@ -98,6 +114,10 @@ def _check_file(path: Path) -> None:
 
 def _explained(error: av.FFmpegError | OSError, source: Source) -> VideoError:
     cause, is_invalid = cause_of(error), isinstance(error, av.InvalidDataError | av.EOFError)
+    if error.errno == errno.EIO and _has_certificate(source):
+        return VideoError(
+            f"its certificate is not trusted, or it breaks off{' or redirects' * source.confined}"
+        )
     if source.scheme.startswith("rtsp"):
         return VideoError("it hangs up, or does not speak RTSP" if is_invalid else cause)
     if is_invalid:

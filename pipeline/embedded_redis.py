@@ -63,6 +63,14 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def _check_loopback() -> None:
+    try:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            socket.create_connection(probe.getsockname(), START_TIMEOUT_S).close()
+    except OSError as error:
+        raise TinywatchError(f"the loopback interface does not work: {error.strerror}") from None
+
+
 def write_private(path: Path, text: str) -> None:
     """Whole or not at all, and for its owner alone."""
     partial = path.with_suffix(".part")
@@ -85,6 +93,7 @@ class RedisServer:
 
     def __enter__(self) -> Self:
         config, log = self._folder / "redis.conf", self._folder / "redis.log"
+        _check_loopback()
         for port in self._ports:
             write_private(config, f"bind 127.0.0.1\nport {port}\n{self._settings}")
             self.url = f"redis://:{self._password}@127.0.0.1:{port}"

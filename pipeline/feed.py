@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import av
 
-from tinywatch.pipeline.container import READ_TIMEOUT_S, VideoError, cause_of, check_size
+from tinywatch.pipeline.container import READ_TIMEOUT_S, VideoError, cause_of, check_size, demux
 from tinywatch.pipeline.decoder import Decoder
 from tinywatch.pipeline.frames import Frame, Orientation
 from tinywatch.pipeline.health import DAMAGE, OVERLOAD
@@ -134,7 +134,7 @@ class Feed:
         arrived_s = asked_s = time.monotonic()
         try:
             # All tracks, so that the deadline is looked at while only sound arrives.
-            for packet in self._video.container.demux():
+            for packet in demux(self._video.container):
                 now_s = time.monotonic()
                 if self._stream.ended.is_set():
                     return
@@ -142,11 +142,11 @@ class Feed:
                     raise VideoError(self._silence())
                 if packet.size and packet.stream is track:
                     counts.received += 1
-                    self._video.on_packet(packet)  # type: ignore[arg-type]
+                    self._video.on_packet(packet)
                     stamp_s = self._stamp_s(packet.pts)
                     self._backlog.observe(stamp_s, asked_s - arrived_s, now_s - asked_s)
                     arrived_s = now_s
-                    yield _Arrival(packet, now_s, now_s - asked_s > AWAITED_S)  # type: ignore[arg-type]
+                    yield _Arrival(packet, now_s, now_s - asked_s > AWAITED_S)
                     asked_s = time.monotonic()
                     if self._nap_until_s > asked_s:
                         time.sleep(self._nap_until_s - asked_s)

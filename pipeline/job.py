@@ -11,8 +11,9 @@ from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.events import FAILED, FINISHED, DetectionsEvent, Event, StreamEvent
 from tinywatch.pipeline.journal import Entry, Journal
 from tinywatch.pipeline.placement import FILES_PER_WORKER, Berth, Placement
-from tinywatch.pipeline.plan import Names, Task, annotation_path, share_done
+from tinywatch.pipeline.plan import Task, annotation_path, share_done
 from tinywatch.pipeline.reports.reports import Reports
+from tinywatch.pipeline.sources import Names
 from tinywatch.pipeline.store import Claim, Position, Store
 from tinywatch.pipeline.stream import Settings
 from tinywatch.pipeline.subscription import Subscription

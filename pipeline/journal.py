@@ -44,7 +44,7 @@ class Entry(BaseModel):
 class Journal:
     """Both files are JSON lines, only appended to, so a crash tears at most the last line."""
 
-    def __init__(self, path: Path, header: Header, model_name: str, *, resume: bool) -> None:
+    def __init__(self, path: Path, header: Header, *, resume: bool) -> None:
         self._path = path
         self.header = header
         self.entries: dict[str, Entry] = {}
@@ -61,13 +61,17 @@ class Journal:
                 raise UsageError(f"another run is writing {path}") from None
             if self._events.tell() and not resume:
                 raise UsageError(f"{path} exists: add --resume to continue it, or remove it")
-            models = self._read_events()
-            self._record = files.enter_context(path.with_name(f".{path.name}.job").open("a+b"))
+            self._read_events()
+            record = path.with_name(f".{path.name}.job")
+            self._record = files.enter_context(record.open("a+b"))
             if not self.positions:
                 self._record.truncate(0)
             if not self._read_record():
-                if models - {model_name}:
-                    raise UsageError(f"{path} was made with another --model")
+                if self.positions:
+                    record.unlink()
+                    raise UsageError(
+                        f"cannot resume {path} without {record}, which has its settings"
+                    )
                 self._append(self._record, header)
             self._files = files.pop_all()
 
@@ -87,15 +91,12 @@ class Journal:
     def note(self, entry: Entry) -> None:
         self._append(self._record, entry)
 
-    def _read_events(self) -> set[str]:
-        """Finds each stream's position, and returns the models that the events name."""
-        models = set()
+    def _read_events(self) -> None:
+        """Finds each stream's position."""
         for event in self.events():
             if event.seq != self.positions.get(event.stream, Position()).seq:
                 raise UsageError(f"{self._path} lacks or repeats events of {event.stream}")
             self.positions[event.stream] = Position.after(event)
-            models.add(event.model)
-        return models
 
     def _read_record(self) -> bool:
         self._record.seek(0)

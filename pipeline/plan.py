@@ -11,8 +11,7 @@ from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.model.userfile import identity
 from tinywatch.pipeline.encoder import is_ours
 from tinywatch.pipeline.journal import Journal
-from tinywatch.pipeline.sources import Names as Names
-from tinywatch.pipeline.sources import Source, expand
+from tinywatch.pipeline.sources import Names, Source, expand
 from tinywatch.pipeline.store import Position
 from tinywatch.pipeline.stream import Settings
 

@@ -184,7 +184,8 @@ class Reader:
         stream.counts.reading_s, stream.counts.on_gpu = time.thread_time(), is_on_gpu(frame.raw)
         if stream.watched:
             stream.decoded = Glimpse(frame)
-        needed = stream.watched or settings.keeps_frames or (stream.live and settings.teacher)
+        needed = stream.watched or settings.keeps_frames or settings.whole_frames
+        needed |= stream.live and bool(settings.teacher)
         shot.original = frame if needed else None
         taping = self._taping
         if settings.evidence:

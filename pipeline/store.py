@@ -32,6 +32,7 @@ EVENTS_KEPT_S = 7 * 24 * 3600
 LIVE_EVENTS_KEPT = 10_000
 SOCKET_TIMEOUT_S = 10
 MAX_CONNECTIONS = 10_000  # Redis's own limit. redis-py's is 100, and each subscriber takes two
+FORGETS, CURE = "a restart of it loses streams and events", "set `appendonly yes`"
 KINDS = {DETECTIONS: "d", FINISHED: "e", FAILED: "e"}
 
 Command: TypeAlias = Sequence[str | int]
@@ -205,11 +206,8 @@ class Store:
         )
 
     @redis_errors()
-    def risks(self) -> list[tuple[str, str]]:
-        """How the server's settings could lose a service's state, each with what to change."""
-        if self.redis.info("persistence").get("aof_enabled"):
-            return []
-        return [("a restart of it loses streams and events", "set `appendonly yes`")]
+    def persists(self) -> bool:
+        return bool(self.redis.info("persistence").get("aof_enabled"))
 
     @redis_errors()
     def renew_journal(self, *, was_full: bool) -> None:

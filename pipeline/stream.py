@@ -90,6 +90,8 @@ class Settings:
     followed_by: tuple[Source, ...] = ()
     """The recordings that continue a file."""
     lazy: bool = False
+    whole_frames: bool = False
+    """Whether each shot has its frame, for a reader's outlet that wants those."""
 
     @cached_property
     def clip_before_s(self) -> float | None:

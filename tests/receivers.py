@@ -28,7 +28,7 @@ PASSWORD = "p@ss/w#rd"
 def certificate(folder):
     key, made = folder / "key.pem", folder / "certificate.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
-    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", made]
+    files = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost", "-keyout", key, "-out", made]
     subprocess.run([openssl(), *request.split(), *files], check=True, capture_output=True)
     return made, key
 

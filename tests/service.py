@@ -66,8 +66,11 @@ class Service:
 
     @property
     def dashboard(self):
-        """The address that it printed last."""
-        return re.findall("^Dashboard: (.*)$", self.said(), re.MULTILINE)[-1]
+        """The address that it printed last, with the token as a terminal would get it."""
+        page = re.findall(r"^Dashboard: (\S*)", self.said(), re.MULTILINE)[-1]
+        token = self.env.get("TINYWATCH_TOKEN") or (self.home / "service/token").read_text().strip()
+        assert token not in self.said()
+        return f"{page}#token={token}"
 
     def http(self):
         address, _, token = self.dashboard.partition("#token=")

@@ -1,6 +1,7 @@
 """What FFmpeg may open for a source that came over HTTP, and what a reader of Redis may see."""
 
 import re
+import ssl
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ import pytest
 import redis
 
 from tests.media import numbered, write_video
+from tests.receivers import certificate
 from tests.rig.clip import encode
 from tests.rig.http import http_camera
 from tests.servers import publish
@@ -33,7 +35,7 @@ def playlist(target):
 
 
 @contextmanager
-def web_server(folder, redirects):
+def web_server(folder, redirects, tls=None):
     asked = []
 
     class Handler(SimpleHTTPRequestHandler):
@@ -49,9 +51,24 @@ def web_server(folder, redirects):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        if tls:
+            (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(*tls)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", asked
+        yield f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}", asked
         server.shutdown()
+
+
+def test_a_named_hosts_certificate_is_checked_before_it_gets_the_password(tmp_path, monkeypatch):
+    write_video(tmp_path / "video.ts", numbered(20))
+    with web_server(tmp_path, {}, tls := certificate(tmp_path)) as (address, asked):
+        named = address.replace("127.0.0.1", "admin:s3cret@localhost")
+        with pytest.raises(VideoError, match="certificate is not trusted"):
+            opens(f"{named}/video.ts", confined=False)
+        assert not asked
+        assert opens(f"{address}/video.ts") == "h264"
+        monkeypatch.setenv("SSL_CERT_FILE", str(tls[0]))
+        assert opens(f"{named}/video.ts") == "h264"
 
 
 def test_a_playlist_or_a_redirect_reaches_nothing_else(tmp_path):

@@ -9,8 +9,8 @@ from tinywatch.pipeline.plan import list_tasks, name_tasks
 from tinywatch.pipeline.store import Position
 
 
-def journal(path, fps="5", model="m", resume=True):
-    return closing(Journal(path, Header(settings={"--fps": fps}), model, resume=resume))
+def journal(path, fps="5", resume=True):
+    return closing(Journal(path, Header(settings={"--fps": fps}), resume=resume))
 
 
 @pytest.fixture
@@ -42,8 +42,8 @@ def test_what_would_lose_or_mix_results_is_refused(out):
         journal(out)
     copy = out.with_name("copy.jsonl")
     copy.write_bytes(before)
-    with pytest.raises(UsageError, match="another --model"):
-        journal(copy, model="other")
+    with pytest.raises(UsageError, match="which has its settings"):
+        journal(copy)
     assert out.read_bytes() == before
 
 

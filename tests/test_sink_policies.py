@@ -73,8 +73,10 @@ def test_an_event_that_hangs_the_receiver_is_overtaken_and_few_are_set_aside():
 
 
 def test_answers_are_judged():
-    results = [judge(one, "", 0).result for one in (204, 301, 400, 408, 429, 500, 503)]
-    assert results == ["delivered", "rejected", "rejected", "away", "away", "failed", "away"]
+    assert judge(204, "", 0).result == "delivered"
+    assert {judge(one, "", 0).result for one in (400, 413, 415, 422)} == {"rejected"}
+    assert {judge(one, "", 0).result for one in (301, 401, 408, 429, 503)} == {"away"}
+    assert {judge(one, "", 0).result for one in (403, 404, 500)} == {"failed"}
     headers = "7", "Thu, 01 Jan 1970 00:01:00 GMT", "soon", "-3", "9" * 400
     assert [judge(503, one, 10).retry_after_s for one in headers] == [7, 50, 0, 0, 3600]
 

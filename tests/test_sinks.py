@@ -120,10 +120,10 @@ def test_a_hung_sink_holds_up_no_other_and_a_bad_event_no_later_one(
     client, store, receiver, caplog
 ):
     caplog.set_level(logging.INFO)
-    answers = {1: 400, 2: 500, 3: 500, 5: (302, {"Location": "/elsewhere"}), 6: CUT}
-    receiver.answer = lambda one: (
-        HANG if "s3cret" in one.path else answers.get(one.json["track"], 200)
-    )
+    answers = {1: 400, 2: 500, 3: 500, 5: 422, 6: CUT}
+    by_path = {"/s3cret": HANG, "/moved": (302, {"Location": "/elsewhere"})}
+    receiver.answer = lambda one: by_path.get(one.path) or answers.get(one.json["track"], 200)
+    client.add_sink("moved", f"{receiver.url}/moved")
     client.add_sink("hung", f"{receiver.url}/s3cret", timeout=0.3, headers={"X-Key": "s3cret"})
     client.add_sink("picky", receiver.url.replace("//", "//me:s3cret@"), secret="s3cret")
     with serving(store):
@@ -131,10 +131,14 @@ def test_a_hung_sink_holds_up_no_other_and_a_bad_event_no_later_one(
         assert receiver.tracks(4) == [0, 4, 7, 8]
         reaches(client, "picky", delivered=4, rejected=2, expired=0)
         reaches(client, "hung", state="retrying", last_error="no answer within 0.3 s")
+        reaches(client, "moved", state="retrying", rejected=0)
         answers.clear()
         assert sorted(receiver.tracks(7)[4:]) == [2, 3, 6]
         client.add_sink("hung", f"{receiver.url}/s3cret", timeout=0.1, max_age=1, replace=True)
         reaches(client, "hung", expired=9, delivered=0)
+        del by_path["/moved"]
+        assert receiver.tracks(9, "/moved") == [*range(9)]
+        reaches(client, "moved", delivered=9)
     assert not [one for one in receiver.requests if one.path == "/elsewhere"]
     assert "HTTP 400" in caplog.text
     assert not re.search(r"s3cret|127\.0", caplog.text + repr(client.sinks()))

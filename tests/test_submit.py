@@ -22,6 +22,7 @@ from tinywatch.pipeline.service.merge import apply
 from tinywatch.pipeline.service.models import ModelFile
 from tinywatch.pipeline.service.sheet import read_sheet
 from tinywatch.pipeline.store import Store
+from tinywatch.pipeline.watch.minutes import Minute
 
 URL = "rtsp://admin:s3cret@127.0.0.1:9/main"
 
@@ -219,6 +220,21 @@ def test_a_wrong_configuration_gives_its_place_and_no_password(client, tmp_path,
     assert "c.yaml" in str(refusal.value)
     assert "s3cret" not in str(refusal.value)
     assert client.streams() == []
+
+
+def test_a_camera_that_slips_out_of_the_file_finds_its_counts_again(client, tmp_path):
+    path, store = tmp_path / "c.yaml", Store(client.url)
+    configure(client, path, text := f"defaults: {{model: toy}}\nstreams:\n  gate: {URL}\n")
+    publish(store, "gate", 1, live=True)
+    minute = Minute(start=5, counts={"object.appeared   red": 3})
+    store.redis.hset(keys.state("gate"), "minute", minute.model_dump_json())
+    configure(client, path, text.replace("gate", "gaet"))
+    assert store.redis.ttl(keys.counts("gate")) > 0
+    configure(client, path, text)
+    assert [one.count for one in client.counts_over_time("gate")] == [3]
+    assert store.redis.ttl(keys.counts("gate")) == -1
+    client.remove_stream("gate")
+    assert not store.redis.exists(keys.counts("gate"))
 
 
 def test_the_file_and_later_changes_combine_at_each_start(client, toy_file, tmp_path):

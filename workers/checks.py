@@ -15,7 +15,7 @@ from tinywatch.pipeline.probe import probe
 from tinywatch.pipeline.programs import home
 from tinywatch.pipeline.scratch import scratch_folder
 from tinywatch.pipeline.sources import PathLike, Source
-from tinywatch.pipeline.store import Store
+from tinywatch.pipeline.store import CURE, FORGETS, Store
 from tinywatch.workers.cluster import object_store_bytes, ray_cluster, room
 from tinywatch.workers.options import check_device
 
@@ -78,9 +78,8 @@ def _redis(url: str | None) -> Check:
         stack.callback(store.redis.close)
         name = store.check()
         store.guarded([], [])  # an account without scripts is of no use
-        if url and (risks := store.risks()):
-            findings, cures = zip(*risks, strict=True)
-            return Check("Redis", "warning", f"{name}: {'; '.join(findings)}", "; ".join(cures))
+        if url and not store.persists():
+            return Check("Redis", "warning", f"{name}: {FORGETS}", CURE)
         return Check("Redis", "ok", name if url else f"{name}, embedded")
 
 

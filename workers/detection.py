@@ -123,7 +123,7 @@ def detect(
         header = _header(shared, (book, stream), [task.key for task in tasks if task.parts])
         journal = None
         if outputs.journal:
-            opened = journal = Journal(outputs.journal, header, known.name, resume=resume)
+            opened = journal = Journal(outputs.journal, header, resume=resume)
             stack.push(
                 lambda failed, *_: opened.close(discard=not failed and _is_spent(outputs, tasks))
             )

@@ -20,7 +20,7 @@ from tinywatch.pipeline.evidence.archive import keep_archive
 from tinywatch.pipeline.service.config import Config, Service
 from tinywatch.pipeline.service.folder import evidence_folder, lasting_redis
 from tinywatch.pipeline.sinks.keeper import keep_sinks
-from tinywatch.pipeline.store import RedisAwayError, Store
+from tinywatch.pipeline.store import CURE, FORGETS, RedisAwayError, Store
 from tinywatch.workers.control import CONFIGURING_S, Alive, Assignment
 from tinywatch.workers.options import check_device
 
@@ -133,8 +133,8 @@ def _check_redis(vitals: Vitals, stop: threading.Event, *, wait: bool, is_ours: 
                 stop.wait(RETRY_S)
         if is_ours:  # we hold its folder, so whoever had the lease is gone
             store.guarded([], [("DEL", keys.LEASE, keys.STATUS, keys.SINKS_LEASE)])
-        for risk in () if stop.is_set() else store.risks():
-            log.warning("Redis: %s; %s", *risk)
+        if not (stop.is_set() or store.persists()):
+            log.warning("Redis: %s; %s", FORGETS, CURE)
 
 
 class _Child:

@@ -11,7 +11,6 @@ from fastapi import Depends, HTTPException, Request
 from tinywatch.app.api.hub import Hub
 from tinywatch.pipeline.client import Client
 from tinywatch.pipeline.fence import Fence
-from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.store import Store
 from tinywatch.workers.service import Vitals
 
@@ -47,8 +46,8 @@ class Backend:
         self.vitals = vitals
         self.fence = fence
         self.store = Store(url, REDIS_TIMEOUT_S)
-        self.catalog = Catalog(self.store)
         self.reader = Client(url, timeout_s=REDIS_TIMEOUT_S)
+        self.catalog = self.reader.catalog
         self.writer = Client(url, fence=fence)
         """Apart from the reader, which would else wait while it fetches the general detector."""
         self.hub = Hub(self.store.redis)

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tinywatch.model.userfile import IDENTIFYING_BYTES
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.cluster.member import on_roster, ring
 from tinywatch.pipeline.cluster.records import Brief, Order, Pulse
@@ -32,7 +33,6 @@ STEP_EVERY_S = 0.9
 ACTING_S = 0.3  # then it beats, and goes on
 OPENING_S = 30.0
 REPORT_KEPT_S = 10
-MARKED_BYTES = 64 << 10
 STATES: dict[str | None, State] = {ONLINE: "online", DEGRADED: "degraded", OFFLINE: "offline"}
 NO_ROOM = "Redis has no room for its events: remove finished files, or let streams trim"
 NO_DETECTOR = "there is no detector"
@@ -154,7 +154,7 @@ class Agent:
         with suppress(StoreError):  # the next step tries again
             try:
                 with Path(source.location).open("rb") as file:
-                    mark = hashlib.sha256(file.read(MARKED_BYTES)).hexdigest()[:16]
+                    mark = hashlib.sha256(file.read(IDENTIFYING_BYTES)).hexdigest()[:16]
             except OSError as error:
                 self._refuse(name, job, str(error.strerror))
             else:

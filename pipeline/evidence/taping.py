@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 import av
 
-from tinywatch.pipeline.container import RefusedError, VideoError, cause_of
+from tinywatch.pipeline.container import RefusedError, VideoError, cause_of, demux
 from tinywatch.pipeline.dialler import Dialler
 from tinywatch.pipeline.evidence.link import EvidenceError
 from tinywatch.pipeline.evidence.tape import SPARE_S, Cue, Tape
@@ -108,12 +108,12 @@ class MainStream:
         self.tape = tape = _tape_of(video)
         heard_s = time.monotonic()
         try:
-            for packet in video.container.demux():
+            for packet in demux(video.container):
                 if self.stop.is_set():
                     return
                 if packet.size and packet.stream is video.track:
                     before_s = self._stream.settings.clip_before_s or 0.0
-                    tape.add(packet, time.monotonic(), before_s)  # type: ignore[arg-type]
+                    tape.add(packet, time.monotonic(), before_s)
                     heard_s, self._stream.tape_trouble = time.monotonic(), None
                 elif time.monotonic() - heard_s > FIRST_FRAME_TIMEOUT_S:
                     raise VideoError("it sends no pictures")

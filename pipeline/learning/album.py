@@ -28,7 +28,7 @@ class Album:
 
     def add(self, at_s: float, frame: int, picture: Picture, boxes: Sequence[Box]) -> None:
         last = self._pages[-1] if self._pages else None
-        # In a crowd, boxes move all the time, and a picture will do for as long as `find` knows them.
+        # In a crowd, boxes always move, and a picture will do for as long as `find` knows them.
         soon = last and abs(at_s - last.view.at_s) < KEEP_EVERY_S
         enough = NEAR_IOU if soon else UNCHANGED_IOU
         if all(overlap(box, last.boxes if last else ()) >= enough for box in boxes):

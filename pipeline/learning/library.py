@@ -57,8 +57,9 @@ class Reel:
         self._count = 0
         self._identity = ""
         self._started_s = time.time()
-        # With something to annotate, a reader hands on whole frames.
-        settings = Settings(StreamModel("", "", (), GLANCE), Query(), FPS, frames, annotate=Path())
+        settings = Settings(
+            StreamModel("", "", (), GLANCE), Query(), FPS, frames, whole_frames=True
+        )
         self.stream = Stream(task.source, settings, Claim(task.name, "", Position()), task.live)
 
     def read(self) -> None:

@@ -19,6 +19,7 @@ from tinywatch.pipeline.service.models import History, ModelFile, Origin, Revisi
 from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Options, SettingError, Spec
 from tinywatch.pipeline.sources import Source, check_name, mend_name, name_variants
 from tinywatch.pipeline.store import (
+    EVENTS_KEPT_S,
     FORMAT_VERSION,
     Command,
     HashReader,
@@ -222,6 +223,10 @@ class Catalog:
                 )
             self.write("HSET", state, "version", FORMAT_VERSION, "seq", 0, "added_ms", self._now_ms)
             self.write("SADD", keys.STREAMS, name)
+            self.write("PERSIST", keys.counts(name))
+            if self.store.redis.exists(keys.marks(name)):
+                self.write("PERSIST", keys.marks(name))
+                self.write("HSET", state, "marks", 1)
         if old and old.spec.source == spec.source:
             job = old.job
             self._retry(name)
@@ -243,8 +248,11 @@ class Catalog:
         """Has the stream connect anew, even if it is waiting after a refused password."""
         self.write("HSET", keys.state(name), "owner", "")
 
-    def remove(self, *names: str) -> None:
-        """With their events. Also takes a stream that `detect` has left."""
+    def remove(self, *names: str, may_return: bool = False) -> None:
+        """With their detections. Also takes a stream that `detect` has left.
+
+        A camera that `may_return` finds its counts and marks again, if it does so within a week.
+        """
         for name in dict.fromkeys(names):
             if not self.store.redis.exists(keys.state(check_name(name))):
                 self.named(name)
@@ -254,8 +262,13 @@ class Catalog:
             self.write(*close_pairs(name, "its stream was removed"))
             self.write("HDEL", keys.WANTED, name)
             self.write("SREM", keys.STREAMS, name)
+            live, minute = self.store.redis.hmget(keys.state(name), "live", "minute")
+            kept = may_return and bool(live)  # a file would be counted again
+            if kept and minute:
+                self.write("XADD", keys.counts(name), "*", "json", minute.decode())
+            for key in keys.marks(name), keys.counts(name):
+                self.write("EXPIRE", key, EVENTS_KEPT_S * kept)
             self.write("UNLINK", keys.state(name), keys.detections(name))
-            self.write("UNLINK", keys.marks(name), keys.counts(name))
             event = StreamEvent(type=REMOVED, stream=name)
             self.write("XADD", keys.EVENTS, "*", "json", event.model_dump_json())
 

@@ -139,7 +139,7 @@ class _Application:
         )
         self._notes += [f"{name}: {note}" for note in notes]
         if spec is None and current:
-            catalog.remove(name)
+            catalog.remove(name, may_return=True)  # a slip in the file is soon made
         elif spec and spec != current:
             if not current or current.source != spec.source:
                 with at("source"):

@@ -28,6 +28,9 @@ HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 LONGEST_RETRY_AFTER_S = 3600.0
 DRAINING_S = 0.25
 KEY_PREFIX = "whsec_"
+# An expired login or a receiver that is being moved must cost no events.
+AWAY = 401, 407, 408, 429, 503
+MISPLACED = 403, 404, 405, 410  # as a rule for all events, but the URL can depend on the event
 
 
 def signature(secret: str, event_id: str, timestamp: str, content: bytes) -> str:
@@ -46,8 +49,10 @@ def judge(status: int, retry_after: str, now_s: float) -> Outcome:
     detail = f"HTTP {status} {responses.get(status, '')}".strip()
     if status < 300:
         return Outcome("delivered", detail)
-    if status < 500 and status not in (408, 429):
-        return Outcome("rejected", detail + "; redirects are not followed" * (status < 400))
+    if status < 400:
+        return Outcome("away", f"{detail}; redirects are not followed")
+    if status < 500 and status not in (*AWAY, *MISPLACED):
+        return Outcome("rejected", detail)
     wait_s = 0.0
     with suppress(ValueError, OverflowError):
         if re.fullmatch(r"[0-9.]+", retry_after):
@@ -55,7 +60,7 @@ def judge(status: int, retry_after: str, now_s: float) -> Outcome:
         else:
             wait_s = parsedate_to_datetime(retry_after).timestamp() - now_s
     wait_s = min(max(0.0, wait_s), LONGEST_RETRY_AFTER_S)
-    if status in (408, 429, 503):
+    if status in AWAY:
         return Outcome("away", detail, wait_s)
     return Outcome("silent" if status == 504 else "failed", detail, wait_s)
 
