@@ -32,21 +32,13 @@ def textbook_shapes(picture: Size) -> tuple[Shapes, ...]:
     return tuple(given_shapes(sizes, TEXTBOOK_RATIOS, picture) for sizes in TEXTBOOK_SIZES)
 
 
-def spread_sizes(smallest: float, largest: float, maps: int) -> list[tuple[float, float]]:
-    """The SSD paper's two sizes for each map: evenly spread, and the mean with the next."""
-    sizes = [smallest + (largest - smallest) * k / (maps - 1) for k in range(maps + 1)]
-    return [(sizes[k], sqrt(sizes[k] * sizes[k + 1])) for k in range(maps)]
-
-
-def fit_shapes(
-    boxes_wh: NDArray[np.float32], maps: Sequence[Size], seed: int = 0
-) -> tuple[Shapes, ...]:
+def fit_shapes(boxes_wh: NDArray[np.float32], maps: Sequence[Size]) -> tuple[Shapes, ...]:
     """Shapes for each map by k-means on the (N, 2) boxes whose size suits that map.
 
     Clustering all boxes at once would put small anchors on coarse maps, whose cells are too far
     apart to match them. A map that no box suits gets one anchor of its own scale.
     """
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     log_wh = np.log(random.choice(boxes_wh, FIT_SAMPLES))
     log_wh = log_wh + random.normal(0, SIZE_JITTER, (FIT_SAMPLES, 1))
     largest = np.log([CELLS_PER_BOX / sqrt(cells.width * cells.height) for cells in maps[:-1]])

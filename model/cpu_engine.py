@@ -7,7 +7,7 @@ import onnxruntime
 from tinywatch.model.arrays import Picture
 from tinywatch.model.decoding import Query, Sifted, sift
 from tinywatch.model.engine import AnchorEngine
-from tinywatch.model.errors import TinywatchError
+from tinywatch.model.errors import TinywatchError, last_line
 from tinywatch.model.saved import Model
 
 FATAL_ONLY = 4
@@ -33,7 +33,14 @@ class CpuEngine(AnchorEngine):
         try:
             self._session = open_session(model.onnx)
         except Exception as error:  # ONNX Runtime's errors have no common base
-            raise TinywatchError(f"the model's graph does not load: {error}") from None
+            raise TinywatchError(
+                f"the model's graph does not load: {last_line(str(error))}"
+            ) from None
+        (width, height), anchors = model.input_size, len(self._anchors)
+        expected = [1, height, width, 3], [1, anchors, len(model.classes) + 1], [1, anchors, 4]
+        ends = *self._session.get_inputs(), *self._session.get_outputs()
+        if tuple(one.shape for one in ends) != expected:
+            raise TinywatchError("the model's graph does not fit its size, anchors or classes")
 
     def begin(self, pictures: Sequence[Picture], query: Query) -> Callable[[], list[Sifted]]:
         # One picture at a time stays in the cache, and a batch is no faster on a CPU.

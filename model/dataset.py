@@ -17,6 +17,7 @@ BACKGROUND = 0
 IGNORED = -1  # whatever the class; lower labels are ignored boxes of one class
 
 Item = TypeVar("Item")
+Label = TypeVar("Label", int, NDArray[np.int64])
 
 
 def mark_of(content: bytes) -> int:
@@ -27,7 +28,7 @@ def frame_mark(video_identity: str, frame: int) -> int:
     return mark_of(f"{video_identity}:{frame}".encode())
 
 
-def ignored_label(label: int) -> int:
+def ignored_label(label: Label) -> Label:
     """For a crowd, or a difficult box, of the class that has `label`. It is its own inverse."""
     return IGNORED - label
 

@@ -41,6 +41,11 @@ class Query:
     """A picture with several is a `Framing`'s canvas."""
 
     @property
+    def iou(self) -> float:
+        """Once an engine has `settled` the query."""
+        return DEFAULT_IOU if self.iou_threshold is None else self.iou_threshold
+
+    @property
     def leniency(self) -> float:
         """The share of its minimum score from which a box is returned."""
         return FAINT_FROM if self.faint else 1.0
@@ -148,8 +153,7 @@ def finish(batches: Sequence[Sifted], query: Query) -> list[Detections]:
     pictures, boxes = pictures[rows], decode_offsets(offsets[rows], anchors[rows]).clip(0, 1)
     keep = area(boxes) > 0
     groups = pictures if query.across_classes else pictures * per_anchor + classes
-    iou = DEFAULT_IOU if query.iou_threshold is None else query.iou_threshold
-    kept = xp.where(keep)[0][nms(boxes[keep], groups[keep], iou)]
+    kept = xp.where(keep)[0][nms(boxes[keep], groups[keep], query.iou)]
 
     ranks, boxes, scores, classes = (
         to_numpy(column[kept]) for column in (ranks, boxes, scores, classes)

@@ -32,7 +32,7 @@ class Engine(ABC):
         return self.merge(self._detect(self.cut(pictures, query), query), pictures, query)
 
     def settled(self, query: Query) -> Query:
-        """With the model's own IoU, if the query has none."""
+        """With the model's own IoU, if the query has none. The usual one needs no copy."""
         if query.iou_threshold is not None or self._iou_threshold == DEFAULT_IOU:
             return query
         return replace(query, iou_threshold=self._iou_threshold)
@@ -50,7 +50,7 @@ class Engine(ABC):
         """From the boxes of what `cut` gave, to those of each picture."""
         if query.tiles == ONE_TILE:
             return found
-        count, iou = math.prod(query.tiles), self._iou_of(query)
+        count, iou = math.prod(query.tiles), self.settled(query).iou
         return [
             grid_of(picture, query.tiles, self._input_size).merge(
                 found[place * count : (place + 1) * count], iou, query.across_classes
@@ -58,11 +58,9 @@ class Engine(ABC):
             for place, picture in enumerate(pictures)
         ]
 
-    def _iou_of(self, query: Query) -> float:
-        return self._iou_threshold if query.iou_threshold is None else query.iou_threshold
-
     @abstractmethod
-    def _detect(self, tiles: Sequence[Picture], query: Query) -> list[Detections]: ...
+    def _detect(self, tiles: Sequence[Picture], query: Query) -> list[Detections]:
+        """The query is settled."""
 
 
 class AnchorEngine(Engine):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinywatch.model.arrays import Array
 from tinywatch.model.boxes import TINY, area, from_within, to_within
-from tinywatch.model.dataset import BACKGROUND, IGNORED, Sample, Truth
+from tinywatch.model.dataset import BACKGROUND, Sample, Truth, ignored_label
 from tinywatch.model.framing import ONE_TILE, OVERLAP, WHOLE, Framing, Region, Tiles, span
 
 MIN_VISIBLE = 0.5  # a box that is cut to less is neither an example nor background
@@ -59,6 +59,6 @@ def _within(truth: Truth, region: Array) -> Truth:
     visible = boxes.clip(0, 1).astype(np.float32)
     share = area(visible) / area(boxes).clip(min=TINY)
     mostly_outside = (share < MIN_VISIBLE) & (truth.labels > BACKGROUND)
-    labels = np.where(mostly_outside, IGNORED - truth.labels, truth.labels)
+    labels = np.where(mostly_outside, ignored_label(truth.labels), truth.labels)
     areas_px = None if truth.areas_px is None else (truth.areas_px * share)[share > 0]
     return Truth(visible[share > 0], labels[share > 0], areas_px)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 MAX_SIDE_PX = 16_384
 MAX_MEGAPIXELS = 70
+MAX_CHANNELS = 1024
+MAX_KERNEL = 7
 
 
 class Size(NamedTuple):
@@ -29,6 +31,11 @@ def past_the_limit(width: int, height: int) -> str | None:
     )
 
 
+def _check_count(value: object, least: int, most: int) -> None:
+    if type(value) is not int or not least <= value <= most:
+        raise ValueError(f"a layout needs a number from {least} to {most}")
+
+
 @dataclass(frozen=True)
 class Conv:
     """Convolution, BatchNorm and ReLU, then a 2×2 max pool if `pool`."""
@@ -37,6 +44,11 @@ class Conv:
     kernel: int = 3
     stride: int = 1
     pool: bool = False
+
+    def __post_init__(self) -> None:
+        _check_count(self.channels, 1, MAX_CHANNELS)
+        _check_count(self.kernel, 1, MAX_KERNEL)
+        _check_count(self.stride, 1, self.kernel)
 
     @property
     def padding(self) -> int:
@@ -65,6 +77,13 @@ class Layout:
     """Whether there is one more head, on a global max pool."""
     backbone: Backbone | None = None
     """It comes before the stages."""
+
+    def __post_init__(self) -> None:
+        if self.backbone not in (None, _MOBILENET):  # timm would fetch whatever a name points to
+            raise ValueError("a layout has an unknown backbone")
+        maps = len(self.stages) + (self.backbone.maps if self.backbone else 0)
+        _check_count(self.merged, 0, maps - 1)
+        _check_count(self.head_kernel, 1, MAX_KERNEL)
 
 
 def _pooled(channels: int) -> tuple[Conv, ...]:
@@ -100,4 +119,4 @@ def feature_maps(layout: Layout, input_size: Size) -> list[Size]:
         for conv in stage:
             size = Size(conv.output_side(size.width), conv.output_side(size.height))
         maps.append(size)
-    return maps + [Size(1, 1)] * layout.pooled_head
+    return maps + [Size(1, 1)] * bool(layout.pooled_head)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from tinywatch.model.errors import TinywatchError, printable
 from tinywatch.model.layout import Conv
 from tinywatch.model.saved import Model
 from tinywatch.model.spec import ModelSpec
@@ -135,9 +136,17 @@ def weights_of(network: nn.Module) -> dict[str, NDArray[Any]]:
     return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
 
 
+def load_weights(network: nn.Module, weights: dict[str, NDArray[Any]], arch: str) -> None:
+    """The inverse of `weights_of`. Raises TinywatchError."""
+    try:
+        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    except RuntimeError:
+        raise TinywatchError(f"the weights are not those of {printable(arch)}") from None
+
+
 def restore(spec: ModelSpec, weights: dict[str, NDArray[Any]]) -> TinySSD:
     network = TinySSD(spec)
-    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    load_weights(network, weights, spec.arch)
     return network.eval()
 
 
@@ -149,8 +158,9 @@ def carry_over(network: TinySSD, spec: ModelSpec, earlier: Model) -> None:
     names = ["", *map(str.casefold, spec.classes)]
     known = ["", *map(str.casefold, earlier.spec.classes)]
     shared = [(new, known.index(name)) for new, name in enumerate(names) if name in known]
+    before = restore(earlier.spec, earlier.weights).state_dict()
     for name, tensor in network.state_dict().items():
-        weights = torch.tensor(earlier.weights[name])
+        weights = before[name]
         if "_heads." in name and spec.anchor_shapes != earlier.spec.anchor_shapes:
             continue
         if not name.startswith("class_heads."):

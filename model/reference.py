@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
+from tinywatch.model.userfile import read_bytes
 
 if TYPE_CHECKING:
     from tinywatch.model.saved import AnyModel
 
 HUB, TORCHVISION = "hf:", "torchvision:"
 GENERAL = f"{HUB}facebook/detr-resnet-50"
+PICKLES = b"PK", b"\x80"
 SLOW_MODEL_BYTES = 1500 << 20  # what a process takes that runs it
 
 
@@ -25,7 +27,7 @@ def short_name(reference: str | os.PathLike[str] | None) -> str:
 
 def open_model(reference: str | os.PathLike[str] | None = None) -> "AnyModel":
     """The general detector by default. Published weights are fetched once. Raises UsageError."""
-    from tinywatch.model.saved import from_bytes, read_model_file
+    from tinywatch.model.saved import MAX_MODEL_MB, from_bytes
 
     text = os.fspath(GENERAL if reference is None else reference)
     try:
@@ -38,12 +40,13 @@ def open_model(reference: str | os.PathLike[str] | None = None) -> "AnyModel":
 
             return vision.describe(text.removeprefix(TORCHVISION))
         suffix = Path(text).suffix.casefold()
-        content = read_model_file(Path(text))
+        content = read_bytes(Path(text), MAX_MODEL_MB)
         if suffix == ".onnx":
             from tinywatch.model.adapters import yolo
 
             return yolo.describe(content)
-        if suffix in (".pt", ".pth") and content.startswith((b"PK", b"\x80")):
+        # One of ours starts with a length, which may look like anything, and then JSON.
+        if suffix in (".pt", ".pth") and content.startswith(PICKLES) and content[8:9] != b"{":
             raise UsageError("it is a pickle, which can run code; export it as ONNX")
         return from_bytes(content)
     except (OSError, TinywatchError) as error:

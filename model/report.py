@@ -76,11 +76,15 @@ def _tile(picture: Picture, mistake: Mistake) -> str:
         np.minimum(spare / 2, 0), np.maximum(spare, spare / 2)
     )
     corner = corner.round()
-    image = Image.fromarray(picture).crop((*corner, *corner + side)).resize((TILE_PX, TILE_PX))
+    # Shrunk first: around a long, thin picture, the square would be far larger than the picture.
+    step = max(1, side // (2 * TILE_PX))
+    left, top, right, bottom = (np.r_[corner, corner + side] / step).round().tolist()
+    image = Image.fromarray(picture).reduce(step).crop((left, top, right, bottom))
+    image = image.resize((TILE_PX, TILE_PX))
     pen, truth = ImageDraw.Draw(image), mistake.sample.truth
     labelled = truth.boxes_xyxy[truth.labels > BACKGROUND].reshape(-1, 2, 2) * size
     for corners, colour, width in *((one, LABELLED, 1) for one in labelled), (box, MISTAKE, 2):
-        placed = np.sort((corners - corner) * TILE_PX / side, axis=0)
+        placed = np.sort((corners - corner) * TILE_PX / side, axis=0).clip(-TILE_PX, 2 * TILE_PX)
         pen.rectangle(placed.ravel().tolist(), outline=colour, width=width)
     file = io.BytesIO()
     image.save(file, "JPEG", quality=85, subsampling=0)

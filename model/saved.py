@@ -1,13 +1,11 @@
 """The model file: one safetensors file that holds a manifest, the weights and the CPU graph."""
 
-import json
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from tinywatch.model.decoding import DEFAULT_IOU
@@ -15,13 +13,16 @@ from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.framing import Framing
 from tinywatch.model.layout import Size
 from tinywatch.model.outcome import Loss
+from tinywatch.model.packed import Entries, as_entry, pack, unpacked
 from tinywatch.model.reference import open_model
-from tinywatch.model.spec import ModelSpec
+from tinywatch.model.spec import MAX_INPUT_SIDE_PX, ModelSpec
 from tinywatch.model.userfile import write_whole
 
 FORMAT_VERSION = 1
 MAX_MODEL_MB = 256
 WEIGHTS = "weights/"
+
+Library: TypeAlias = Literal["transformers", "torchvision", "yolo"]
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Model:
 
     def to_bytes(self) -> bytes:
         manifest = {"onnx_precision": self.onnx_precision, **asdict(self.spec)}
-        return _pack(self, manifest, {"onnx": np.frombuffer(self.onnx, np.uint8)})
+        return _pack(self, manifest, {"onnx": as_entry(self.onnx)})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_whole(Path(path), self.to_bytes())
@@ -84,7 +85,7 @@ class Model:
 class Foreign:
     """A detector that another library defines. It is slow beside a TinySSD."""
 
-    library: Literal["transformers", "torchvision", "yolo"]
+    library: Library
     arch: str
     classes: tuple[str, ...]
     min_scores: tuple[float, ...]
@@ -109,51 +110,42 @@ class Foreign:
 AnyModel: TypeAlias = Model | Foreign
 
 
-def read_model_file(path: Path) -> bytes:
-    if path.stat().st_size > MAX_MODEL_MB << 20:
-        raise UsageError(f"it is larger than the limit of {MAX_MODEL_MB} MB")
-    return path.read_bytes()
-
-
 def from_bytes(content: bytes) -> AnyModel:
     """Raises UsageError."""
-    try:
-        entries = safetensors.numpy.load(content)
-        manifest = json.loads(entries["manifest"].tobytes())
-        if (version := manifest["format_version"]) != FORMAT_VERSION:
-            raise UsageError(
-                f"its format version is {version}, and this tinywatch reads {FORMAT_VERSION}"
-            )
-        model = _unpack(manifest, entries)
-        scores, unset = model.min_scores, isinstance(model, Model) and not model.min_scores
-        if not (unset or len(scores) == len(model.classes)) or not all(
-            0 <= s <= 1 for s in (*scores, model.iou_threshold)
-        ):
+    refusal = "it is not a tinywatch model, or it is damaged"
+    with unpacked(content, FORMAT_VERSION, refusal) as (manifest, entries):
+        if not _is_consistent(model := _unpack(manifest, entries)):
             raise ValueError
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-        raise UsageError("it is not a tinywatch model, or it is damaged") from None
     return model
 
 
-def _pack(model: AnyModel, manifest: dict[str, Any], entries: dict[str, NDArray[Any]]) -> bytes:
-    history = model.history
-    shared: dict[str, Any] = {"format_version": FORMAT_VERSION, "min_scores": model.min_scores}
-    if model.framing != Framing():  # so that other models keep their digests
-        shared |= {"framing": asdict(model.framing)}
-    text = json.dumps(
-        shared | {"losses": history.losses, "iou_threshold": model.iou_threshold} | manifest
+def _is_consistent(model: AnyModel) -> bool:
+    scores, count = model.min_scores, len(model.classes)
+    if not all(0 <= one <= 1 for one in (*scores, model.iou_threshold)):
+        return False
+    if isinstance(model, Model):
+        return len(scores) in (0, count)
+    return (
+        model.library in get_args(Library)
+        and 0 < count == len(scores)
+        and all(type(one) is int and -1 <= one < count for one in model.settings["class_of_label"])
+        and all(0 < side <= MAX_INPUT_SIDE_PX for side in model.input_size or ())
     )
-    # safetensors writes an array's memory as it lies, which for channels-last is not in order.
-    entries |= {WEIGHTS + name: array.copy(order="C") for name, array in model.weights.items()}
-    entries["manifest"] = np.frombuffer(text.encode(), np.uint8)
+
+
+def _pack(model: AnyModel, own: dict[str, Any], entries: Entries) -> bytes:
+    history = model.history
+    manifest: dict[str, Any] = {"min_scores": model.min_scores, "framing": asdict(model.framing)}
+    manifest |= {"losses": history.losses, "iou_threshold": model.iou_threshold}
+    entries |= {WEIGHTS + name: array for name, array in model.weights.items()}
     entries["trained_on"] = np.array(sorted(history.trained_on), np.uint64)
     entries["tuned_on"] = np.array(sorted(history.tuned_on), np.uint64)
     if history.scenes:
-        entries["scenes"] = np.frombuffer(history.scenes, np.uint8)
-    return safetensors.numpy.save(entries)
+        entries["scenes"] = as_entry(history.scenes)
+    return pack(FORMAT_VERSION, manifest | own, entries)
 
 
-def _unpack(manifest: dict[str, Any], entries: dict[str, NDArray[Any]]) -> AnyModel:
+def _unpack(manifest: dict[str, Any], entries: Entries) -> AnyModel:
     history = History(
         tuple(Loss(*map(float, row)) for row in manifest["losses"]),
         frozenset(entries["trained_on"].tolist()),
@@ -168,7 +160,7 @@ def _unpack(manifest: dict[str, Any], entries: dict[str, NDArray[Any]]) -> AnyMo
     }
     if "library" not in manifest:
         spec, onnx = ModelSpec.from_json(manifest), entries["onnx"].tobytes()
-        precision = manifest["onnx_precision"]
+        precision = str(manifest["onnx_precision"])
         return Model(spec, weights, onnx, precision, scores, history, iou, framing)
     size = manifest["input_size"]
     return Foreign(
@@ -179,7 +171,7 @@ def _unpack(manifest: dict[str, Any], entries: dict[str, NDArray[Any]]) -> AnyMo
         iou,
         dict(manifest["settings"]),
         weights,
-        size and Size(*map(int, size)),
+        Size(*map(int, size)) if size else None,
         history,
         framing,
     )

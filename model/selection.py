@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.dataset import Pictures, Sample
-from tinywatch.model.decoding import Detections, Query
+from tinywatch.model.decoding import DEFAULT_IOU, Detections, Query
 from tinywatch.model.engine import load_engine
 from tinywatch.model.evaluation import choose_min_score, f1_scores
 from tinywatch.model.metrics import SCORING, Measures, ap50, measure
 from tinywatch.model.outcome import Scores
 from tinywatch.model.saved import AnyModel, Model
 
-IOUS = (0.5, 0.6, 0.65, 0.7)
+IOUS = (DEFAULT_IOU, 0.6, 0.65, 0.7)
 NEARLY_AS_GOOD = 0.002
 MAX_F1_COST = 0.015
 

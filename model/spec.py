@@ -10,6 +10,8 @@ from tinywatch.model.anchors import Shapes, fit_shapes, place_anchors, textbook_
 from tinywatch.model.layout import LAYOUTS, Backbone, Conv, Layout, Size, feature_maps
 
 MAX_INPUT_SIDE_PX = 2048
+MAX_SHAPES = 16
+MAX_SHAPE = 100  # times the picture's side
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class Spec:
     arch: str
     classes: tuple[str, ...]
     input_size: Size
+
+    @property
+    def in_words(self) -> str:
+        return "{} at {}×{}".format(self.arch, *self.input_size)
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,13 @@ class ModelSpec(Spec):
             raise ValueError("it has no classes")
         if not all(0 < side <= MAX_INPUT_SIDE_PX for side in self.input_size):
             raise ValueError(f"its input's sides must be 1 to {MAX_INPUT_SIDE_PX} pixels")
-        maps = len(feature_maps(self.layout, self.input_size))
-        if len(self.anchor_shapes) != maps or not all(self.anchor_shapes):
-            raise ValueError(f"it needs anchor shapes for each of {maps} maps")
+        maps = feature_maps(self.layout, self.input_size)
+        if len(self.anchor_shapes) != len(maps) or min(map(min, maps)) < 1:
+            raise ValueError(f"it needs cells and anchor shapes for each of {len(maps)} maps")
+        for shapes in self.anchor_shapes:
+            sides = np.ravel(shapes)
+            if not 0 < len(shapes) <= MAX_SHAPES or not ((sides > 0) & (sides < MAX_SHAPE)).all():
+                raise ValueError(f"a map needs 1 to {MAX_SHAPES} anchor shapes that have a size")
 
     @classmethod
     def of(

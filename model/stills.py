@@ -11,9 +11,9 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.PngImagePlugin import PngInfo
 
 from tinywatch.model.arrays import Picture
-from tinywatch.model.errors import UsageError, show_path
+from tinywatch.model.errors import UsageError, last_line, show_path
 from tinywatch.model.framing import WHOLE, Region
-from tinywatch.model.layout import Size, past_the_limit
+from tinywatch.model.layout import MAX_MEGAPIXELS, Size, past_the_limit
 
 OUR_MARK = "Software", "tinywatch"
 THUMBNAIL = Size(24, 24)
@@ -66,10 +66,12 @@ def _opened(path: Path | io.BytesIO) -> Iterator[Image.Image]:
             if problem := past_the_limit(*image.size):
                 raise ValueError(f"it is {problem}")
             yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        if isinstance(error, UnidentifiedImageError):
-            cause = "it is no picture, or it is damaged"
+    except Exception as error:  # Pillow's decoders raise whatever they stumble over
+        cause = "it is no picture, or it is damaged"
+        if isinstance(error, Image.DecompressionBombError):
+            cause = f"it is past the limit of {MAX_MEGAPIXELS} megapixels"
+        elif isinstance(error, OSError | ValueError) and type(error) is not UnidentifiedImageError:
+            cause = getattr(error, "strerror", None) or last_line(str(error))
         name = f" {show_path(path)}" if isinstance(path, Path) else ""
         raise UsageError(f"cannot read the picture{name}: {cause}") from None
 

@@ -121,11 +121,14 @@ class Trainer:
 
     def steps(self, should_stop: Callable[[], bool] = lambda: False) -> Iterator[Step]:
         """Until the time or the epochs are over, or any worker should stop."""
-        progress, last_s, stop = self.progress, time.monotonic(), 0.0
+        progress = self.progress
+        # The first worker's deadline and clock are everybody's, so that all end on the same step.
+        seconds = torch.tensor([0 if self._team.rank else progress.seconds], dtype=torch.float64)
+        self._team.add_up(seconds)
+        progress.seconds, last_s, stop = seconds.item(), time.monotonic(), 0.0
         while progress.done < 1 and not stop:
             pictures, targets = self.next_batch()
             now_s = time.monotonic()
-            # The first worker's clock is everybody's, so that all end on the same step.
             told = [0 if self._team.rank else now_s - last_s, should_stop()]
             *sums, passed_s, stop = self.find_gradients(pictures, targets, told)
             rate = self._descend(schedule(progress.done))

@@ -1,11 +1,14 @@
 """Users' files: which kind they are, their text, and writing one safely."""
 
 import csv
+import errno
 import hashlib
 import io
 import os
 import re
+import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tinywatch.model.errors import TinywatchError, UsageError, show_path
@@ -22,15 +25,20 @@ VIDEO_SUFFIXES = re.compile(
 )
 
 
+def read_bytes(path: Path, limit_mb: int) -> bytes:
+    """Raises OSError, also for a file past the limit."""
+    with path.open("rb") as file:
+        size, limit = os.fstat(file.fileno()).st_size, limit_mb << 20
+        # `read` sets aside all that it is asked for, so only a pipe is read up to the limit.
+        if size <= limit and len(content := file.read(-1 if size else limit + 1)) <= limit:
+            return content
+    raise OSError(errno.EFBIG, f"it is larger than the limit of {limit_mb} MB")
+
+
 def read_text(path: Path, limit_mb: int = MAX_FILE_MB) -> str:
     """Raises UsageError, which names the file."""
     try:
-        with path.open("rb") as file:
-            size, limit = os.fstat(file.fileno()).st_size, limit_mb << 20
-            # `read` sets aside all that it is asked for, so only a pipe is read up to the limit.
-            if size <= limit and len(content := file.read(-1 if size else limit + 1)) <= limit:
-                return content.decode("utf-8-sig")
-        cause = f"it is larger than the limit of {limit_mb} MB"
+        return read_bytes(path, limit_mb).decode("utf-8-sig")
     except OSError as error:
         cause = str(error.strerror)
     except UnicodeDecodeError:
@@ -40,7 +48,7 @@ def read_text(path: Path, limit_mb: int = MAX_FILE_MB) -> str:
 
 def write_whole(path: Path, content: bytes) -> None:
     """Writes the whole file or none of it. Raises TinywatchError."""
-    partial = Path(f"{path}.{os.getpid()}.part")
+    partial = path.parent / f".{secrets.token_hex(8)}.part"  # its own name may be as long as any
     try:
         with partial.open("wb") as file:
             file.write(content)
@@ -50,7 +58,8 @@ def write_whole(path: Path, content: bytes) -> None:
     except OSError as error:
         raise TinywatchError(f"cannot write {show_path(path)}: {error.strerror}") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # a read-only disk refuses even if there is no such file
+            partial.unlink()
 
 
 def identity(path: Path, salt: bytes = b"") -> str:

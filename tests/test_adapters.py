@@ -70,9 +70,8 @@ def test_the_general_detector_gives_the_boxes_of_transformers(plaza):
     assert model.classes[found.class_ids[0]] == "person"
 
 
-@pytest.fixture
-def yolos(tmp_path):
-    """A transformers detector of another family, untrained, in a folder."""
+def write_yolos(folder):
+    """A transformers detector of another family, untrained."""
     import transformers
 
     torch.manual_seed(0)
@@ -81,9 +80,14 @@ def yolos(tmp_path):
     config = transformers.YolosConfig(image_size=[64, 64], id2label={0: "a", 1: "b"}, **sizes)
     network = transformers.YolosForObjectDetection(config).eval()
     processor = transformers.YolosImageProcessor(size={"shortest_edge": 64, "longest_edge": 96})
-    network.save_pretrained(tmp_path)
-    processor.save_pretrained(tmp_path)
-    return tmp_path, network, processor
+    network.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder, network, processor
+
+
+@pytest.fixture
+def yolos(tmp_path):
+    return write_yolos(tmp_path)
 
 
 def test_any_detector_of_transformers_runs_from_a_folder(yolos):

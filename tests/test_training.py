@@ -55,9 +55,9 @@ def test_two_workers_give_the_gradients_of_one(toy, exact, boxes, monkeypatch):
             torch.testing.assert_close(own, weight.grad, rtol=1e-3, atol=1e-5)
 
 
-def test_workers_with_different_clocks_stop_on_the_same_step(toy):
+def test_workers_with_different_clocks_and_deadlines_stop_on_the_same_step(toy):
     def steps(team):
-        trainer = Trainer(Recipe(toy.spec, SIZE, 0.3), toy.data, CPU, team)
+        trainer = Trainer(Recipe(toy.spec, SIZE, 0.3 / (1 + 9 * team.rank)), toy.data, CPU, team)
         by_time = len([*trainer.steps()])
         trainer.progress.seconds, trainer.progress.done = math.inf, 0
         return by_time, len([*trainer.steps(lambda: team.rank == 1)])
@@ -76,7 +76,7 @@ def test_a_run_from_a_checkpoint_ends_as_an_unbroken_one(toy):
     torch.testing.assert_close(
         resumed.trained().state_dict(), fit(recipe, toy.data, CPU).state_dict(), rtol=0, atol=0
     )
-    with pytest.raises(TinywatchError, match="checkpoint is damaged"):
+    with pytest.raises(TinywatchError, match="checkpoint: it is damaged"):
         checkpoint.restore(resumed, saved[:-9])
 
 

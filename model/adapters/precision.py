@@ -12,8 +12,6 @@ from tinywatch.model.cuda_engine import check_gpu
 from tinywatch.model.engine import Device
 from tinywatch.model.hardware import mixed_precision_pays, reuse_memory
 
-BATCH = {"cpu": 1, "cuda": 8}
-
 
 def speed_up(network: nn.Module, run: Callable[[], object], device: Device) -> str:
     """`run` puts a small picture through the network. Returns the device and the precision.

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinywatch.model.errors import TinywatchError, show_path
+from tinywatch.model.packed import MISSHAPEN
 
 DTYPES = {"torch FloatStorage": "<f4", "torch LongStorage": "<i8"}
 HEADERS = 3  # in the older of the two layouts: a magic number, a version, the machine's sizes
@@ -24,23 +25,25 @@ TAKEN = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3, "SETITEM": 2, "APPEND": 1}
 def read_weights(path: Path) -> dict[str, NDArray[Any]]:
     try:
         return {name: _tensor(*parts) for name, parts in _read(path).items()}
-    except (IndexError, KeyError, TypeError, ValueError, AttributeError, zipfile.BadZipFile):
+    except (EOFError, OSError, zipfile.BadZipFile, *MISSHAPEN):
         raise TinywatchError(f"{show_path(path)} is damaged, or holds more than weights") from None
 
 
 def _read(path: Path) -> dict[str, tuple[NDArray[Any], int, Any, Any]]:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            files = {name.rpartition("/")[2]: archive.read(name) for name in archive.namelist()}
+    file = BytesIO(path.read_bytes())  # a real file would set aside whatever length it is asked for
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            stored = (one for one in archive.infolist() if one.compress_type == zipfile.ZIP_STORED)
+            files = {one.filename.rpartition("/")[2]: archive.read(one) for one in stored}
         listed = _disassemble(BytesIO(files["data.pkl"]))
     else:
-        with path.open("rb") as file:
-            *_, listed, order = (_disassemble(file) for _ in range(HEADERS + 2))
-            dtypes = {one[0][2]: np.dtype(DTYPES[one[0][1]]) for one in listed.values()}
-            files = {}
-            for key in order:
-                count = int.from_bytes(file.read(8), "little")
-                files[key] = file.read(count * dtypes[key].itemsize)
+        file.seek(0)
+        *_, listed, order = (_disassemble(file) for _ in range(HEADERS + 2))
+        dtypes = {one[0][2]: np.dtype(DTYPES[one[0][1]]) for one in listed.values()}
+        files = {}
+        for key in order:
+            count = int.from_bytes(file.read(8), "little")
+            files[key] = file.read(count * dtypes[key].itemsize)
     return {
         name: (np.frombuffer(files[key], DTYPES[kind]), offset, shape, strides)
         for name, ((_, kind, key, *_), offset, shape, strides, *_) in listed.items()
@@ -49,7 +52,10 @@ def _read(path: Path) -> dict[str, tuple[NDArray[Any], int, Any, Any]]:
 
 def _tensor(storage: NDArray[Any], offset: int, shape: Any, strides: Any) -> NDArray[Any]:
     size = storage.itemsize
-    return np.ndarray(shape, storage.dtype, storage, offset * size, [n * size for n in strides])
+    view = np.ndarray(shape, storage.dtype, storage, offset * size, [n * size for n in strides])
+    if view.size > storage.size:
+        raise ValueError
+    return view
 
 
 def _disassemble(file: BinaryIO) -> Any:

@@ -43,9 +43,8 @@ class VisionObjective:
 
     def _carry_over(self, spec: Spec, earlier: Foreign) -> None:
         """All weights if the classes are the same, and else all but those that predict them."""
-        whole = vision.build(spec.arch, len(earlier.settings["class_of_label"]), spec.input_size)
-        vision.load_weights(whole, earlier)  # which also renames those of an older torchvision
-        state = whole.state_dict()
+        # Loading also renames the weights of an older torchvision.
+        state = vision.restore(earlier, spec.input_size).state_dict()
         if earlier.classes != spec.classes:
             heads = ("head.classification_head.", "roi_heads.box_predictor.")
             state = {name: one for name, one in state.items() if not name.startswith(heads)}

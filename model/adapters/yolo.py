@@ -18,6 +18,7 @@ from tinywatch.model.cpu_engine import open_session
 from tinywatch.model.engine import Device
 from tinywatch.model.errors import UsageError
 from tinywatch.model.layout import Size
+from tinywatch.model.packed import as_entry
 from tinywatch.model.saved import Foreign
 from tinywatch.model.spec import MAX_INPUT_SIDE_PX
 
@@ -28,14 +29,14 @@ DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 PADDING = (114, 114, 114)
 SIDE_PX = 640
 STRIDE_PX = 32
-MAX_BATCH = 256
+MAX_BATCH_PX = 64 * SIDE_PX**2
 CUDA = "CUDAExecutionProvider"
 
 
 def describe(graph: bytes) -> Foreign:
     """Raises UsageError unless it is a YOLO detector."""
     network = _Network(graph, "cpu")
-    if (task := network.told.get("task", "detect")) != "detect":
+    if (task := network.told.get("task", "detect")[:20]) != "detect":
         raise UsageError(f"it is a model for the task {task!r}, and not for detection")
     output = network.run(Image.new("RGB", network.size))
     names = network.literal("names")
@@ -50,7 +51,7 @@ def describe(graph: bytes) -> Foreign:
         min_scores=(MIN_SCORE,) * len(classes),
         iou_threshold=IOU_THRESHOLDS[layout],
         settings={"class_of_label": by_number},
-        weights={"onnx": np.frombuffer(graph, np.uint8)},
+        weights={"onnx": as_entry(graph)},
     )
 
 
@@ -75,28 +76,30 @@ class _Network:
         on_gpu = device == "cuda" and CUDA in onnxruntime.get_available_providers()
         try:
             self._session = open_session(graph, [CUDA] * on_gpu)
+            self.told: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+            inputs: Any = [(one.name, one.type, one.shape) for one in self._session.get_inputs()]
         except Exception:  # ONNX Runtime's errors have no common base
             raise UsageError(
                 "it is not an ONNX file with its weights inside, or is damaged"
             ) from None
-        self.told: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
-        self._input, *others = self._session.get_inputs()
-        sides = [one if isinstance(one, int) else None for one in self._input.shape]
-        if others or self._input.type not in DTYPES or len(sides) != 4 or sides[1] not in (3, None):
+        name, kind, shape = inputs[0] if len(inputs) == 1 else ("", "", [])
+        sides = [one if isinstance(one, int) else None for one in shape]
+        if kind not in DTYPES or len(sides) != 4 or sides[1] not in (3, None):
             raise UsageError(
                 "it is not a YOLO export, which takes (batch, 3, height, width) floats"
             )
-        self._batch = sides[0] or 1
+        self._name, self._dtype, self._batch = str(name), DTYPES[kind], sides[0] or 1
         self.any_size = None in sides[2:]
         told: Any = self.literal("imgsz") if self.any_size else sides[2:]
-        height, width = told if isinstance(told, list) and len(told) == 2 else [SIDE_PX] * 2
-        if self._batch > MAX_BATCH or not {width, height} <= {*range(1, MAX_INPUT_SIDE_PX + 1)}:
-            raise UsageError(
-                f"its input is past {MAX_INPUT_SIDE_PX} pixels or {MAX_BATCH} pictures"
-            )
+        is_size = isinstance(told, list | tuple) and [*map(type, told)] == [int, int]
+        height, width = told if is_size else (SIDE_PX, SIDE_PX)
+        if not all(0 < side <= MAX_INPUT_SIDE_PX for side in (width, height)):
+            raise UsageError(f"its input's sides must be 1 to {MAX_INPUT_SIDE_PX} pixels")
+        if self._batch * width * height > MAX_BATCH_PX:
+            raise UsageError(f"it takes {self._batch} pictures at once: export it for one")
         self.size = Size(width, height)
         place = "cuda" if CUDA in self._session.get_providers() else "cpu"
-        self.description = f"{place}, ONNX Runtime, {DTYPES[self._input.type].__name__}"
+        self.description = f"{place}, ONNX Runtime, {self._dtype.__name__}"
 
     def literal(self, key: str) -> Any:
         with suppress(KeyError, SyntaxError, TypeError, ValueError, MemoryError, RecursionError):
@@ -104,7 +107,7 @@ class _Network:
 
     def run(self, image: Image.Image) -> NDArray[np.float32]:
         planes = np.asarray(image).transpose(2, 0, 1)[None].repeat(self._batch, axis=0)
-        feed = {self._input.name: planes.astype(DTYPES[self._input.type], order="C") / 255}
+        feed = {self._name: planes.astype(self._dtype, order="C") / 255}
         try:
             return np.asarray(self._session.run(None, feed)[0][0], np.float32)
         except Exception:
@@ -114,16 +117,14 @@ class _Network:
 class YoloEngine(Adapter):
     def __init__(self, model: Foreign, device: Device) -> None:
         super().__init__(model)
-        self._network = _Network(model.weights["onnx"].tobytes(), device)
-        self._class_of_label = np.array([*model.settings["class_of_label"], -1])
+        self._network = _Network(model.weights.get("onnx", as_entry(b"")).tobytes(), device)
         self.description = self._network.description
 
     def _run(self, pictures: Sequence[Picture], min_score: float, iou: float) -> Iterator[Raw]:
         for picture in pictures:
             image, corner, size = letterbox(picture, self._network.size, self._network.any_size)
             boxes, scores, labels = _columns(self._network.run(image), self._model.arch, min_score)
-            class_ids = self._class_of_label.take(labels, mode="clip")
-            yield Raw((boxes - np.tile(corner, 2)) / np.tile(size, 2), scores, class_ids)
+            yield Raw((boxes - np.tile(corner, 2)) / np.tile(size, 2), scores, labels)
 
 
 def letterbox(
@@ -148,10 +149,10 @@ def letterbox(
 
 def _columns(
     output: NDArray[np.float32], layout: str, min_score: float
-) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int64]]:
+) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[Any]]:
     """Corners in the canvas's pixels, scores and labels."""
     if layout == FINAL:
-        return output[:, :4], output[:, 4], output[:, 5].astype(np.int64)
+        return output[:, :4], output[:, 4], output[:, 5]
     if layout == V8:
         rows = output[:, output[4:].max(axis=0) >= min_score].T
         scores = rows[:, 4:]

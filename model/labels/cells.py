@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from tinywatch.model.errors import UsageError
 
 DECIMAL_COMMAS = re.compile(r"[^\s,]+( +[^\s,]+(,\d+)?){4,}")
+MAX_NUMBER = 1e18  # the product of two still fits in float32
 
 
 def split_cells(line: str) -> list[str]:
@@ -21,18 +22,18 @@ def split_cells(line: str) -> list[str]:
 
 
 def number(cell: str) -> float:
-    """NaN for anything but a finite number."""
+    """NaN for anything but a number that a label can hold."""
     try:
         value = float(cell.replace(",", "."))
     except ValueError:
         return math.nan
-    return value if math.isfinite(value) else math.nan
+    return value if abs(value) < MAX_NUMBER else math.nan
 
 
 def declared_size(sides: Iterable[object]) -> tuple[float, float] | None:
     """From a width and a height. Tools write 0, or nothing, for a size that they do not know."""
     width, height = (number(str(side)) for side in sides)
-    return (width, height) if width > 0 and height > 0 else None
+    return (width, height) if width >= 1 and height >= 1 else None
 
 
 def count_numbers(cells: Sequence[str]) -> int:

@@ -1,5 +1,6 @@
 """A data set's classes: which there are, in what order, and by what names."""
 
+import re
 from collections.abc import Sequence
 
 from tinywatch.model.errors import UsageError
@@ -38,6 +39,8 @@ def choose_classes(
                 known = nearest(name, names.values())
                 raise UsageError(f"the labels have no box of class {name!r}; they have {known}")
         names = {key: names[key] for key in map(str.casefold, wanted)} or names
+    if re.search("[\ud800-\udfff]", "".join(names.values())):  # JSON and YAML can spell these
+        raise UsageError("the name of a class holds half a character")
     if len(names) > MAX_CLASSES:
         raise UsageError(f"the labels have {len(names)} classes, past the limit of {MAX_CLASSES}")
     return tuple(names.values()), {key: label for label, key in enumerate(names, 1)}, notes

@@ -10,6 +10,7 @@ from tinywatch.model.errors import UsageError, printable
 
 MAX_LABELS_MB = 1024
 MAX_PICTURES = 1_000_000
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,11 +6,10 @@ from pathlib import Path, PurePosixPath
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.labels.cells import count_numbers, declared_size, header_places, number
-from tinywatch.model.labels.records import MAX_LABELS_MB, Box, Entry, Listing, Place
+from tinywatch.model.labels.records import CORNERS, MAX_LABELS_MB, Box, Entry, Listing, Place
 from tinywatch.model.labels.tree import Tree, is_picture, split_named
 from tinywatch.model.userfile import MAX_TITLE_ROWS, SEPARATORS, csv_rows, read_text
 
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 REQUIRED = ("file", "class", *CORNERS)
 HEADER_NAMES = {
     "file": "file filename filepath path imagepath imagefile imagename imagenames image img"

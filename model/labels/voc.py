@@ -6,12 +6,10 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from tinywatch.model.labels.cells import declared_size, number
-from tinywatch.model.labels.records import Box, Entry, Listing, Place, around_turned
+from tinywatch.model.labels.records import CORNERS, Box, Entry, Listing, Place, around_turned
 from tinywatch.model.labels.sidecars import Listed, gather, read_list
 from tinywatch.model.labels.tree import SPLITS, Tree, is_picture
 from tinywatch.model.userfile import read_text
-
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def is_voc(start: str) -> bool:

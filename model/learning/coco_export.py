@@ -33,7 +33,7 @@ def write_coco(
             view = lesson.view
             jpeg, (width, height) = _whole_frame(view)
             name = f"{split}{number:05}-{view.source}-{view.frame}.jpg"
-            (folder / split / name).write_bytes(jpeg)
+            write_whole(folder / split / name, jpeg)
             images.append({"id": number, "file_name": name, "width": width, "height": height})
             for box in (one for one in lesson.boxes if one.name.casefold() in ids):
                 left, top, right, bottom = from_within(

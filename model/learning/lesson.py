@@ -1,7 +1,6 @@
 """A frame that is kept to learn from, and what the teacher saw in it."""
 
 import io
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -9,16 +8,15 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-import safetensors.numpy
 from PIL import Image
 
 from tinywatch.model.arrays import Picture
 from tinywatch.model.dataset import BACKGROUND, IGNORED, Sample, Truth, ignored_label, mark_of
 from tinywatch.model.decoding import DEFAULT_MIN_SCORE, Detections, Query
-from tinywatch.model.errors import TinywatchError
 from tinywatch.model.framing import ONE_TILE, Framing, Tiles
 from tinywatch.model.layout import Size, shrunk
 from tinywatch.model.learning.scenes import thumbnail_of
+from tinywatch.model.packed import as_entry, pack, unpacked
 
 FORMAT_VERSION = 1
 UNSURE_FROM = 0.4  # of the score from which the teacher reports a box
@@ -114,31 +112,25 @@ class Lesson:
     def to_bytes(self) -> bytes:
         view = self.view
         manifest = {
-            "format_version": FORMAT_VERSION,
             "view": [view.source, view.at_s, view.frame, view.mark, view.size],
             "boxes": self.boxes,
             "marked": self.marked,
             "framing": asdict(view.framing),
         }
-        parts = {"manifest": json.dumps(manifest).encode(), "jpeg": view.jpeg}
-        entries = {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
-        return safetensors.numpy.save(entries | {"thumbnail": view.thumbnail})
+        entries = {"jpeg": as_entry(view.jpeg), "thumbnail": view.thumbnail}
+        return pack(FORMAT_VERSION, manifest, entries)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        try:
-            entries = safetensors.numpy.load(content)
-            manifest = json.loads(entries["manifest"].tobytes())
-            if manifest["format_version"] != FORMAT_VERSION:
-                raise ValueError
+        """Raises UsageError."""
+        refusal = "a gathered frame is damaged"
+        with unpacked(content, FORMAT_VERSION, refusal) as (manifest, entries):
             source, at_s, frame, mark, size = manifest["view"]
             jpeg, thumbnail = entries["jpeg"].tobytes(), entries["thumbnail"].copy()
             boxes = tuple(Box(name, tuple(at), *rest) for name, at, *rest in manifest["boxes"])
             marked = bool(manifest["marked"])
             framing = Framing().changed(**manifest.get("framing", {}))
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-            raise TinywatchError("a gathered frame is damaged, or of a later tinywatch") from None
-        view = View(source, at_s, frame, mark, Size(*size), jpeg, thumbnail, framing)
+            view = View(source, at_s, frame, mark, Size(*size), jpeg, thumbnail, framing)
         return cls(view, boxes, marked)
 
 
