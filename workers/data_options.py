@@ -1,12 +1,14 @@
 """Checks of the arguments that the jobs on labelled data share."""
 
 import math
+import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from tinywatch.model.adapters.vision_names import FIXED_SIZES, SHORT_NAMES
 from tinywatch.model.dataset import BACKGROUND, Sample
-from tinywatch.model.errors import UsageError
+from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.framed import cropped
 from tinywatch.model.framing import WHOLE, Region
 from tinywatch.model.labels.loading import LabelledSet, Request
@@ -19,6 +21,9 @@ from tinywatch.workers.options import check_frames, check_writable
 
 MIN_INPUT_SIDE_PX = 64
 MIN_PICTURES = 5
+TINY_MODEL_MB = 16
+REPORT_MB = 1
+OTHER_KINDS = {".onnx": "a YOLO export", ".json": "a file of detections"}
 
 
 def data_request(
@@ -90,3 +95,23 @@ def check_report(path: Path) -> None:
     check_writable(path)
     if path.exists() and not is_report(path):
         raise UsageError(f"{path} exists, and is no report: choose another --report")
+    check_room(path, REPORT_MB)
+
+
+def check_model_file(path: Path, needed_mb: int) -> None:
+    if kind := OTHER_KINDS.get(path.suffix.casefold()):
+        raise UsageError(f"a model that ends in {path.suffix} would be taken for {kind}: rename it")
+    check_room(path, needed_mb)
+
+
+def check_room(path: Path, needed_mb: int) -> None:
+    """For what is written after long work. Only trying shows a quota, or a file server's rules."""
+    try:
+        with tempfile.TemporaryFile(dir=path.parent) as file:
+            file.writelines([bytes(1 << 20)] * needed_mb)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise UsageError(
+            f"cannot write {show_path(path)}, which takes up to {needed_mb} MB: {error.strerror}"
+        ) from None

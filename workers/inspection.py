@@ -7,6 +7,7 @@ from pathlib import Path
 from tinywatch.model.anchor_study import Coverage, coverage, draw_anchors
 from tinywatch.model.bundle import bundled
 from tinywatch.model.decoding import Query
+from tinywatch.model.engine import load_engine
 from tinywatch.model.errors import UsageError
 from tinywatch.model.framed import as_tiles, cropped, nearest_tiles
 from tinywatch.model.framing import Framing
@@ -86,4 +87,5 @@ def export(
     loaded = model if isinstance(model, Model | Foreign) else open_model(model)
     if isinstance(loaded, Foreign):
         raise UsageError(f"only a TinySSD is exported, and this is a {loaded.arch}")
+    load_engine(loaded)  # a graph that does not run is not handed on
     write_whole(Path(out), bundled(loaded, iou))

@@ -5,7 +5,8 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -36,7 +37,6 @@ from tinywatch.workers.learn_round import examine_fitted, fit_student
 from tinywatch.workers.learn_wishes import Wishes
 from tinywatch.workers.teachers import Teachers
 from tinywatch.workers.train_board import Fitted
-from tinywatch.workers.train_job import in_background
 from tinywatch.workers.train_nodes import Places
 
 log = logging.getLogger(__name__)
@@ -196,20 +196,23 @@ class Course:
         )
         places, scratch = self._places, self._scratch / f"round-{number}"
         stop, doing = threading.Event(), f"round {number}, training {arch}, "
-        training = in_background(lambda: fit_student(round_, places, scratch, stop))
 
         def go_on() -> bool:
             return bool(self._labelling(doing)) and not training.done()
 
-        try:
-            resting, views = places.workers * places.cpus, self._beside_training(is_last)
-            while go_on():
-                self._teachers.label(views, go_on, resting)
-                wait([training], POLL_S)
-                views = self._to_hold(LAST_HELD_LESSONS) if self._library.is_live else views
-        finally:
-            stop.set()
-            wait([training])  # it must not call Ray once that is gone
+        with ThreadPoolExecutor(1) as thread:
+            training = thread.submit(fit_student, round_, places, scratch, stop)
+            try:
+                resting, views = places.workers * places.cpus, self._beside_training(is_last)
+                while go_on():
+                    self._teachers.label(views, go_on, resting)
+                    wait([training], POLL_S)
+                    views = self._to_hold(LAST_HELD_LESSONS) if self._library.is_live else views
+            finally:
+                stop.set()
+                while not training.done():  # it must not call Ray once that is gone
+                    with suppress(KeyboardInterrupt):
+                        wait([training])
         fitted = training.result()
         # However short the round was, the gate needs some frames.
         self._teachers.label(self._to_hold(LEAST_LESSONS), lambda: True)

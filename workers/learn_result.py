@@ -69,7 +69,7 @@ def conclude(
     if verdict.passed:
         rejected_path(out).unlink(missing_ok=True)
 
-    network = student.framing.describe("{} at {}×{}".format(student.arch, *student.input_size))
+    network = student.framing.describe(student.spec.in_words)
     stretch = "the end of each source"
     if len({lesson.view.source for lesson in round_.held}) == 1:
         stretch = f"{round_.held[0].view.at_s:.1f} s to {round_.held[-1].view.at_s:.1f} s"

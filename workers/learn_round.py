@@ -19,7 +19,7 @@ EXPORT_S = 8.0
 def fit_student(
     round_: Round, places: Places, scratch: Path, stop: threading.Event | None = None
 ) -> Fitted:
-    called_s = time.time()
+    called_s = time.monotonic()
     recipe, samples = prepare(round_)
     jpegs = {lesson.view.mark: lesson.view.jpeg for lesson in round_.training}
     job = Job(recipe, samples, round_.earlier, None, called_s, EXPORT_S, jpegs)

@@ -14,7 +14,8 @@ from tinywatch.pipeline.learning.study import Examined, Round
 from tinywatch.pipeline.service.folder import lessons_folder
 from tinywatch.pipeline.store import Store, StoreError, is_local
 from tinywatch.workers.cluster import explain, room
-from tinywatch.workers.train_nodes import Places, place_beside_streams
+from tinywatch.workers.learn_round import run_beside_streams
+from tinywatch.workers.train_nodes import place_beside_streams
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ def start_learner(
 ) -> None:
     def start_round(round_: Round, share: float) -> Future[Examined]:
         free = room(this_node_only=is_local(redis_url))
-        task: Any = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_run_round)
+        task: Any = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(run_beside_streams)
         call = task.options(label_selector=free.selector, scheduling_strategy="SPREAD").remote(
             round_, place_beside_streams(share, device, free)
         )
@@ -56,9 +57,3 @@ def start_learner(
                 stop.wait(PAUSE_S)
 
     threading.Thread(target=run, daemon=True).start()
-
-
-def _run_round(round_: Round, places: Places) -> Examined:
-    from tinywatch.workers.learn_round import run_beside_streams  # Ray Train is slow to import
-
-    return run_beside_streams(round_, places)

@@ -18,7 +18,14 @@ from tinywatch.pipeline.plan import Task, list_tasks, name_tasks
 from tinywatch.pipeline.scratch import scratch_folder
 from tinywatch.pipeline.sources import PathLike
 from tinywatch.workers.cluster import ray_cluster, room
-from tinywatch.workers.data_options import check_length, check_network, check_report
+from tinywatch.workers.data_options import (
+    TINY_MODEL_MB,
+    check_length,
+    check_model_file,
+    check_network,
+    check_report,
+    check_room,
+)
 from tinywatch.workers.learn_result import Learned, conclude, rejected_path
 from tinywatch.workers.learn_wishes import Wishes
 from tinywatch.workers.options import check_device, check_frames, check_new, check_writable
@@ -29,6 +36,7 @@ DEFAULT_MINUTES = 12.0
 LEAST_MINUTES = 0.75
 READING_SHARE = 0.25
 CAMERA_PATIENCE_S = 40.0
+EXPORT_MB = 64
 STORE_BYTES = 768 << 20
 
 
@@ -125,10 +133,12 @@ def _check_outputs(out: Path, report: Path, export: Path | None, overwrite: bool
     if len({path.resolve() for path in (out, report, export) if path}) < 2 + bool(export):
         raise UsageError("--out, --report and --export need a name each")
     check_report(report)
+    check_model_file(out, TINY_MODEL_MB)
     if export and export.exists() and (export.is_file() or any(export.iterdir())):
         raise UsageError(f"--export needs a new or empty folder, and {export} is not one")
     if export:
-        check_writable(export / "annotations" if export.exists() else export)
+        check_writable(first := export / "annotations" if export.exists() else export)
+        check_room(first, EXPORT_MB)
 
 
 def _readable(tasks: Sequence[Task]) -> list[Task]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tinywatch.model.errors import TinywatchError, UsageError, printable
+from tinywatch.model.packed import MISSHAPEN
 from tinywatch.model.userfile import write_whole
 
 FORMAT_VERSION = 1
@@ -86,11 +87,15 @@ class RunFolder:
             return None
         try:
             record: dict[str, Any] = json.loads(content)
-            version = record["format_version"]
-        except (ValueError, KeyError, TypeError):
+            version = int(record["format_version"])
+            if version == FORMAT_VERSION and not isinstance(record["settings"], dict):
+                raise ValueError
+        except MISSHAPEN:
             raise UsageError(f"{self}/{RECORD} is damaged: delete the folder") from None
         if version != FORMAT_VERSION:
-            raise UsageError(f"{self} has format version {version}; this tinywatch reads 1")
+            raise UsageError(
+                f"{self} has format version {version}; this tinywatch reads {FORMAT_VERSION}"
+            )
         return record
 
     def keep_record(self, record: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """What a training job's caller and its workers tell each other."""
 
+import time
 from dataclasses import dataclass, field
 
 from tinywatch.model.dataset import Sample
@@ -18,7 +19,7 @@ class Job:
     folder: RunFolder | None
     """Without one, a lost worker means training anew in the time that is left."""
     called_s: float
-    """When the caller started, by the wall clock."""
+    """When the caller started, by its machine's monotonic clock."""
     finishing_s: float
     """The time that is kept back for what follows training."""
     jpegs: dict[int, bytes] = field(default_factory=dict)
@@ -56,6 +57,10 @@ class Board:
             return 0
         self._news.attempts += 1
         return self._news.attempts
+
+    def since_s(self, then_s: float) -> float:
+        """By the caller's monotonic clock. Wall clocks jump, and differ between nodes."""
+        return time.monotonic() - then_s
 
     def beat(self, step: Step | None) -> bool:
         """Returns whether to stop."""

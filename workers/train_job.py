@@ -1,19 +1,15 @@
-"""The Ray Train job, from the caller's side. Only its workers import torch."""
+"""The Ray Train job, from the caller's side, which imports neither Ray Train nor torch."""
 
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import ray
-import ray.train
-from ray.train.v2.api.config import FailureConfig, ScalingConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.outcome import Step
@@ -40,11 +36,56 @@ def run(
     """Raises TinywatchError. However it ends, the workers are told to stop."""
     here = room(this_node_only=True).selector
     board: Any = ray.remote(num_cpus=0, label_selector=here)(Board).remote()
-    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    # In a thread, `fit` could not be ended, and would crash this process when it leaves Ray.
+    task: Any = ray.remote(num_cpus=0, label_selector=here, max_calls=1, max_retries=0)(_fit)
+    call = task.remote({"job": ray.put(job), "board": board, "places": places}, scratch)
+    try:
+        return _follow(board, call, on_step, stop or threading.Event())
+    finally:
+        with suppress(ray.exceptions.RayError):
+            ray.get(board.stop.remote(), timeout=STOP_S)
+            ray.get(call, timeout=STOP_S)
+        ray.cancel(call, force=True)  # Ray Train's own actors end with their owner
+
+
+def _follow(
+    board: Any, call: Any, on_step: Callable[[Step], None], stop: threading.Event
+) -> Fitted:
+    heard_s, attempts = time.monotonic(), 1
+    while not stop.is_set():
+        ended = bool(ray.wait([call], timeout=POLL_S)[0])
+        news: News = ray.get(board.news.remote())
+        if news.attempts > attempts:
+            log.warning("A worker was lost. Training goes on from the last checkpoint")
+            attempts = news.attempts
+        for step in news.steps:
+            on_step(step)
+        if news.error:
+            raise news.error
+        if news.fitted:
+            return news.fitted
+        if ended:
+            raise TinywatchError(f"training failed: {ray.get(call)}")
+        heard_s = time.monotonic() if news.alive else heard_s
+        if time.monotonic() > heard_s + MAX_SILENCE_S:
+            raise TinywatchError("the Ray cluster has no room for the training workers")
+    raise TinywatchError("training was stopped")
+
+
+def _fit(config: dict[str, Any], scratch: Path) -> str:
+    """Returns why it has ended, for when the workers gave no result."""
+    places: Places = config["places"]
+    if places.share:
+        yield_to_streams()
+    import ray.train
+    from ray.train.v2.api.config import FailureConfig, ScalingConfig
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+    from ray.train.v2.api.exceptions import TrainingFailedError
+
     # Not TorchTrainer: its process group listens on every interface, even for one worker.
     trainer = DataParallelTrainer(
         _work,
-        train_loop_config={"job": ray.put(job), "board": board, "places": places},
+        train_loop_config=config,
         scaling_config=ScalingConfig(
             num_workers=places.workers,
             use_gpu=places.on_gpu,
@@ -57,53 +98,12 @@ def run(
             failure_config=FailureConfig(max_failures=MAX_LOST_WORKERS),
         ),
     )
-    outcome = in_background(trainer.fit)
     try:
-        return _follow(board, outcome, on_step, stop or threading.Event())
-    finally:
-        with suppress(ray.exceptions.RayError):
-            ray.get(board.stop.remote(), timeout=STOP_S)
-            wait([outcome], STOP_S)
-
-
-def _follow(
-    board: Any, outcome: Future[Any], on_step: Callable[[Step], None], stop: threading.Event
-) -> Fitted:
-    heard_s, attempts = time.monotonic(), 1
-    while not stop.is_set():
-        ended = bool(wait([outcome], POLL_S).done)
-        news: News = ray.get(board.news.remote())
-        if news.attempts > attempts:
-            log.warning("A worker was lost. Training goes on from the last checkpoint")
-            attempts = news.attempts
-        for step in news.steps:
-            on_step(step)
-        if news.error:
-            raise news.error
-        if news.fitted:
-            return news.fitted
-        if ended:
-            error = outcome.exception() or TinywatchError("its workers left")
-            failures = getattr(error, "worker_failures", None) or {0: error}
-            raise TinywatchError(f"training failed: {explain(next(iter(failures.values())))}")
-        heard_s = time.monotonic() if news.alive else heard_s
-        if time.monotonic() > heard_s + MAX_SILENCE_S:
-            raise TinywatchError("the Ray cluster has no room for the training workers")
-    raise TinywatchError("training was stopped")
-
-
-def in_background(function: Callable[[], Any]) -> Future[Any]:
-    """In a thread that does not hold up an exit, and where Ray Train leaves Ctrl-C alone."""
-    outcome: Future[Any] = Future()
-
-    def call() -> None:
-        try:
-            outcome.set_result(function())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=call, daemon=True).start()
-    return outcome
+        trainer.fit()
+    except TrainingFailedError as error:
+        failures = getattr(error, "worker_failures", None) or {0: error}
+        return str(explain(next(iter(failures.values()))))
+    return "its workers left"
 
 
 def _work(config: dict[str, Any]) -> None:

@@ -120,7 +120,7 @@ def _facts(
         on_a_cpu = f"{model.onnx_precision}; AP50 is {both}"
     return {
         "Data": f"{show_path(data)}, {labelled.format}",
-        "Network": model.framing.describe("{} at {}×{}".format(spec.arch, *spec.input_size)),
+        "Network": model.framing.describe(spec.in_words),
         "Trained on": f"{_extent(job.samples)}, {effort}",
         "Scored on": f"{_extent(validation)}, {origin}",
         "On a CPU": on_a_cpu,

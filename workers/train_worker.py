@@ -42,7 +42,7 @@ class _Pulse:
 
 
 def work(job: Job, board: Any, places: Places) -> None:
-    """Returns without a result after an error that another try would meet too."""
+    """Tells the board of the result, or of an error that another try would meet too."""
     rank = ray.train.get_context().get_world_rank()
     if not (attempt := broadcast_from_rank_zero(None if rank else ray.get(board.begin.remote()))):
         return
@@ -51,8 +51,9 @@ def work(job: Job, board: Any, places: Places) -> None:
     try:
         with _beating(board) as pulse:
             fitted = _train(job, board, places, rank, attempt, pulse)
-    except TinywatchError as error:
-        ray.get(board.end.remote(error))
+    except (TinywatchError, OSError) as error:
+        failed = TinywatchError(f"training failed: {error}")
+        ray.get(board.end.remote(failed if isinstance(error, OSError) else error))
         raise  # so that Ray Train ends the workers that wait for this one
     if fitted:
         ray.get(board.end.remote(fitted))
@@ -71,7 +72,7 @@ def _train(
         if saved := job.folder and job.folder.read(CHECKPOINT):
             checkpoint.restore(trainer, saved)
         else:
-            left_s = job.called_s + recipe.seconds - time.time() - job.finishing_s
+            left_s = recipe.seconds - ray.get(board.since_s.remote(job.called_s)) - job.finishing_s
             trainer.progress.seconds = max(left_s, recipe.seconds / 2)
         due_s, step_s = 0.0, time.thread_time()
         for step in trainer.steps(lambda: pulse.stop):

@@ -1,20 +1,15 @@
 """`train`: checks the request, reads the data set, runs the Ray Train job and scores its model."""
 
-import hashlib
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from tinywatch.model.adapters.vision_names import BUILDERS, builder_of
 from tinywatch.model.dataset import Sample, spread
-from tinywatch.model.errors import TinywatchError, UsageError
+from tinywatch.model.errors import UsageError
 from tinywatch.model.framed import as_tiles, cropped
 from tinywatch.model.framing import Framing
 from tinywatch.model.layout import FAST
@@ -22,14 +17,16 @@ from tinywatch.model.outcome import Step
 from tinywatch.model.recipe import Recipe, choose_spec, choose_vision_spec
 from tinywatch.model.reference import open_model
 from tinywatch.model.saved import MAX_MODEL_MB, AnyModel, Foreign, Model
-from tinywatch.model.spec import ModelSpec, Spec
+from tinywatch.model.spec import Spec
 from tinywatch.pipeline.footage import load_labelled, open_pictures
 from tinywatch.pipeline.scoring import to_mine
 from tinywatch.pipeline.scratch import scratch_folder
 from tinywatch.pipeline.sources import PathLike
 from tinywatch.workers.cluster import ray_cluster
 from tinywatch.workers.data_options import (
+    TINY_MODEL_MB,
     check_length,
+    check_model_file,
     check_network,
     check_report,
     data_request,
@@ -37,9 +34,10 @@ from tinywatch.workers.data_options import (
     training_samples,
 )
 from tinywatch.workers.options import check_device, check_new
-from tinywatch.workers.storage import CHECKPOINT, RunFolder
+from tinywatch.workers.storage import RunFolder
 from tinywatch.workers.train_board import Job
 from tinywatch.workers.train_result import Trained, finish
+from tinywatch.workers.train_run import check_run, claimed, settings_of
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +83,7 @@ def train(
     `minutes` covers the whole call, unless that leaves less than half of it for training.
     Raises UsageError for wrong arguments or unusable data, and TinywatchError if the job fails.
     """
-    called_s, out = time.time(), Path(out)
+    called_s, out = time.monotonic(), Path(out)
     check_length(minutes, epochs, seed, workers)
     check_device(device)
     if anchors not in ANCHORS:
@@ -96,6 +94,7 @@ def train(
     input_size = check_network(arch, size, others=BUILDERS)
     folder, report = RunFolder.of(out, storage), Path(report or f"{out}.html")
     _check_outputs(out, report, folder, resume, overwrite)
+    check_model_file(out, MAX_MODEL_MB if arch in BUILDERS else TINY_MODEL_MB)
 
     request = data_request(data, labels, format, frames, classes, seed)
     labelled = load_labelled(replace(request, likely_classes=earlier.classes if earlier else ()))
@@ -131,13 +130,13 @@ def train(
     scoring_s = FINISHING_S_PER_PICTURE + FINISHING_S_PER_TILE * (framing.tile_count - 1)
     finishing_s = FINISHING_S + scoring_s * len(validation)
     job = Job(recipe, samples, earlier, folder, called_s, finishing_s)
-    settings = _settings(job, labelled.splits["train"])
+    settings = settings_of(job, labelled.splits["train"])
 
     # Read first, so that a video that is damaged or too short is refused before any training.
     with (
         open_pictures([*validation, *to_mine(samples)], recipe.canvas) as shown,
         scratch_folder() as scratch,
-        _claimed(folder, settings, resume, overwrite),
+        claimed(folder, settings, resume, overwrite),
     ):
         models_bytes = 3 * (MAX_MODEL_MB << 20) * (arch in BUILDERS)
         store_bytes = STORE_BYTES + STORE_BYTES_PER_PICTURE * len(samples) + models_bytes
@@ -149,10 +148,7 @@ def train(
             if storage is not None:
                 check_nodes(places, sorted({sample.path for sample in samples}), folder)
             fitted = run(job, places, scratch, on_step)
-        trained = finish(job, fitted, labelled, shown, Path(data), out, report)
-        folder.keep_record({"settings": settings, "finished": True})
-        folder.remove(CHECKPOINT)
-    return trained
+        return finish(job, fitted, labelled, shown, Path(data), out, report)
 
 
 def _choose_arch(arch: str | None, earlier: AnyModel | None) -> str:
@@ -167,7 +163,7 @@ def _choose_arch(arch: str | None, earlier: AnyModel | None) -> str:
 def _check_outputs(
     out: Path, report: Path, folder: RunFolder, resume: bool, overwrite: bool
 ) -> None:
-    _check_run(folder, resume, overwrite)
+    check_run(folder, resume, overwrite)
     # A run that is resumed was allowed to replace the model when it started.
     check_new(out, overwrite=overwrite or resume)
     if out.exists():
@@ -177,70 +173,8 @@ def _check_outputs(
     check_report(report)
 
 
-def _check_run(folder: RunFolder, resume: bool, overwrite: bool) -> dict[str, Any] | None:
-    if resume and overwrite:
-        raise UsageError("give --resume or --overwrite, not both")
-    record = folder.record()
-    if resume and (record is None or record.get("finished")):
-        raise UsageError(f"there is no interrupted run in {folder} to resume")
-    if record and not record.get("finished") and not (resume or overwrite):
-        raise UsageError(
-            f"{folder} holds an unfinished run: --resume goes on, and --overwrite starts anew"
-        )
-    if record and not (resume or overwrite):
-        raise UsageError(f"{folder} holds an earlier run: choose another --out, or add --overwrite")
-    return record
-
-
 def _thinned(samples: list[Sample], most_frames: int) -> list[Sample]:
     frames = [sample for sample in samples if sample.frame is not None]
     if len(frames) > most_frames:
         log.info("Of %d frames, %d evenly spaced ones are trained on", len(frames), most_frames)
     return [one for one in samples if one.frame is None] + spread(frames, most_frames)
-
-
-def _settings(job: Job, samples: Sequence[Sample]) -> dict[str, str]:
-    """What must be the same for a run to be resumed, by the words for it in a message."""
-    data = hashlib.sha256()
-    for one in samples:
-        data.update(
-            one.mark.to_bytes(8) + one.truth.boxes_xyxy.tobytes() + one.truth.labels.tobytes()
-        )
-    recipe, spec = job.recipe, job.recipe.spec
-    length = f"--epochs {recipe.epochs:g}" if recipe.seconds == math.inf else ""
-    init = job.init and hashlib.sha256(job.init.to_bytes()).hexdigest()[:16]
-    shapes = np.concatenate(spec.anchor_shapes) if isinstance(spec, ModelSpec) else np.zeros(1)
-    return {
-        "length": length or f"--minutes {recipe.seconds / 60:g}",
-        "seed": f"--seed {recipe.seed}",
-        "classes": f"the classes {', '.join(spec.classes)}",
-        "data": f"other pictures or labels ({data.hexdigest()[:16]})",
-        "init": f"another --init ({init})",
-        "network": recipe.framing.describe("{} at {}x{}".format(spec.arch, *spec.input_size)),
-        "anchors": f"other --anchors ({shapes.sum():.2f})",
-    }
-
-
-@contextmanager
-def _claimed(
-    folder: RunFolder, settings: dict[str, str], resume: bool, overwrite: bool
-) -> Iterator[None]:
-    """A run that fails before its first checkpoint leaves nothing."""
-    record = _check_run(folder, resume, overwrite)  # again, as loading the data took a while
-    if resume and record:
-        for name, value in settings.items():
-            if (before := record.get("settings", {}).get(name)) != value:
-                raise UsageError(f"the run in {folder} was started with {before}")
-    else:
-        if record:
-            folder.remove()
-        folder.keep_record({"settings": settings, "finished": False})
-    try:
-        yield
-    except BaseException:
-        with suppress(TinywatchError):
-            if CHECKPOINT in folder.names():
-                log.warning("The run is kept in %s. The same command with --resume goes on", folder)
-            else:
-                folder.remove()
-        raise
