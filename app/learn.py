@@ -10,7 +10,7 @@ import typer
 from tinywatch.app.output import say
 from tinywatch.app.progress import Meter
 from tinywatch.app.tables import show, table
-from tinywatch.model.errors import UsageError, printable
+from tinywatch.model.errors import UsageError, path_text, printable
 from tinywatch.model.report import figure
 from tinywatch.pipeline.sources import Source, name_variants
 from tinywatch.workers import learn
@@ -61,9 +61,9 @@ def show_learned(learned: Learned, *, as_json: bool) -> None:
         "passed": learned.passed,
         "problems": learned.verdict.problems,
         "classes": [asdict(one) for one in learned.verdict.classes],
-        "model": learned.path and str(learned.path),
+        "model": path_text(learned.path),
         "arch": learned.model and learned.model.arch,
-        "report": learned.report and str(learned.report),
+        "report": path_text(learned.report),
         "notes": learned.notes,
     }
     show(record, as_json, _lines(learned))

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from tinywatch.app.progress import Meter
 from tinywatch.app.tables import show, table
+from tinywatch.model.errors import path_text
 from tinywatch.model.evaluation import Evaluation
 from tinywatch.model.outcome import Step
+from tinywatch.model.recipe import MATCH_IOU
 from tinywatch.model.report import figure
 
 if TYPE_CHECKING:
@@ -59,7 +61,7 @@ def scoring_progress() -> Iterator[Callable[[float], None]]:
 def show_result(trained: "Trained", out: Path, *, as_json: bool = False) -> None:
     model = trained.model
     record = {
-        "model": str(out),
+        "model": path_text(out),
         "arch": model.arch,
         "input_size": model.input_size,
         **asdict(model.framing),
@@ -69,8 +71,8 @@ def show_result(trained: "Trained", out: Path, *, as_json: bool = False) -> None
         "ap50_float32": trained.scores.float32,
         "ap50_int8": trained.scores.int8,
         "cpu_precision": "int8" if trained.scores.int8_holds else "float32",
-        "report": str(trained.report),
-        "tensorboard": trained.tensorboard,
+        "report": path_text(trained.report),
+        "tensorboard": path_text(trained.tensorboard),
         "notes": trained.notes,
     }
     facts = {"Model": str(out), **trained.facts, "Report": str(trained.report)}
@@ -78,9 +80,9 @@ def show_result(trained: "Trained", out: Path, *, as_json: bool = False) -> None
 
 
 def show_evaluated(evaluated: "Evaluated", *, as_json: bool) -> None:
-    report = str(evaluated.report)
+    report = path_text(evaluated.report)
     record = {"engine": evaluated.engine, "report": report, "notes": evaluated.notes}
-    facts = {"Scored on": evaluated.scored_on, "Engine": evaluated.engine, "Report": report}
+    facts = {"Scored on": evaluated.scored_on, "Engine": evaluated.engine, "Report": str(report)}
     _show_scores(evaluated.evaluation, record, facts, evaluated.notes, as_json)
 
 
@@ -97,7 +99,8 @@ def show_anchors(study: "AnchorStudy", out: Path, *, as_json: bool) -> None:
         rows.append((f"Map {number}", *(" ".join(f"{w}×{h}" for w, h in one) for one in maps)))
     width, height = study.input_size
     lines = [*table(("", "FITTED", "TEXTBOOK"), rows, ""), ""]
-    lines.append(f"Sizes are pixels at {width}×{height}. A box is covered at an IoU over 0.5")
+    covered = f"A box is covered at an IoU over {MATCH_IOU}"
+    lines.append(f"Sizes are pixels at {width}×{height}. {covered}")
     lines.append(f"They are drawn in {out}")
     show(asdict(study), as_json, [*lines, *(f"Note: {note}" for note in study.notes)])
 

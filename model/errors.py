@@ -30,6 +30,11 @@ def show_path(path: str | os.PathLike[str]) -> str:
     return printable(text)
 
 
+def path_text(path: str | os.PathLike[str] | None) -> str | None:
+    """For JSON, which cannot hold a name that is not UTF-8."""
+    return None if path is None else os.fsencode(path).decode(errors="replace")
+
+
 def printable(text: str) -> str:
     return "".join(char if char.isprintable() else "?" for char in text)
 

@@ -122,6 +122,10 @@ def test_no_code_and_no_pickle_of_a_model_is_run(yolos):
         torch.save({"weight": Opens()}, folder / name)
     with pytest.raises(UsageError, match="pickles are not opened"):
         open_model(f"hf:{folder}")
+    index = {"metadata": {}, "weight_map": {"weight": "pytorch_model.bin"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    with pytest.raises(UsageError, match="pickles are not opened"):
+        open_model(f"hf:{folder}")
     with pytest.raises(UsageError, match="export it as ONNX"):
         open_model(folder / "best.pt")
     (folder / "bare.pth").write_bytes(pickle.dumps(Opens()))
@@ -159,6 +163,8 @@ def test_torchvisions_detectors_give_its_own_boxes(name, plaza, tmp_path, monkey
     names = torchvision.models.get_model_weights(builder).DEFAULT.meta["categories"]
     best = [n for n, label in enumerate(theirs["labels"].tolist()) if names[label] != "N/A"][:20]
     assert len(best) >= 5
+    if name == "ssdlite":  # which by itself stops at 300, and counts no more
+        assert (len(found.scores), found.cut > 0) == (300, True)
     for place in best:  # untrained scores lie too close together to keep their order
         box = theirs["boxes"][place].numpy() / np.tile(plaza.shape[1::-1], 2)
         same = found.class_ids == model.classes.index(names[theirs["labels"][place]])

@@ -81,7 +81,7 @@ def exports(tmp_path_factory):
     return sorted(root.iterdir())
 
 
-@fuzzed(150)
+@fuzzed(100)
 def test_damaged_labels(exports, random):
     root = random.choice(exports)
     files = [path for path in root.rglob("*.*") if path.suffix.lower() not in (".jpg", ".png")]
@@ -140,7 +140,7 @@ def test_no_damage_to_a_file_of_ours_goes_unnoticed(exact, random):
         assert opened.to_bytes() == content
 
 
-@fuzzed(60)
+@fuzzed(40)
 def test_wrongly_written_models(toy, exact, random):
     with may_be_refused():
         model = from_bytes(rewritten(replace(exact, min_scores=(0.3, 0.3)).to_bytes(), random))

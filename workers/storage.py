@@ -4,8 +4,9 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -43,37 +44,39 @@ class RunFolder:
         return printable(self.location)
 
     def read(self, name: str) -> bytes | None:
-        with self._opened("read") as (files, root):
-            try:
-                with files.open_input_stream(f"{root}/{name}") as stream:
-                    return bytes(stream.read())
-            except FileNotFoundError:
-                return None
+        with self._opened("read") as (s3, root), suppress(FileNotFoundError):
+            if not s3:
+                return Path(root, name).read_bytes()
+            with s3.open_input_stream(f"{root}/{name}") as stream:
+                return bytes(stream.read())
+        return None
 
     def write(self, name: str, content: bytes) -> None:
         """The whole file or none of it."""
-        with self._opened("write") as (files, root):
-            if files.type_name == "s3":
-                with files.open_output_stream(f"{root}/{name}") as stream:
+        with self._opened("write") as (s3, root):
+            if s3:
+                with s3.open_output_stream(f"{root}/{name}") as stream:
                     stream.write(content)
             else:
                 Path(root, name).parent.mkdir(parents=True, exist_ok=True)
                 write_whole(Path(root, name), content)
 
     def names(self) -> list[str]:
-        from pyarrow.fs import FileSelector
+        with self._opened("read") as (s3, root):
+            if not s3:
+                return [path.name for path in Path(root).glob("*")]
+            from pyarrow.fs import FileSelector
 
-        with self._opened("read") as (files, root):
-            found = files.get_file_info(FileSelector(root, allow_not_found=True))
+            found = s3.get_file_info(FileSelector(root, allow_not_found=True))
             return [one.base_name for one in found]
 
     def remove(self, name: str = "") -> None:
         """One file, or the whole folder."""
-        with self._opened("delete in") as (files, root):
+        with self._opened("delete in") as (s3, root):
             if name:
-                files.delete_file(f"{root}/{name}")
+                (s3.delete_file if s3 else os.remove)(f"{root}/{name}")
             else:
-                files.delete_dir(root)
+                (s3.delete_dir if s3 else shutil.rmtree)(root)
 
     def check_writing(self) -> None:
         self.write(name := f"probe-{secrets.token_hex(8)}", b"")
@@ -103,22 +106,19 @@ class RunFolder:
 
     @contextmanager
     def _opened(self, verb: str) -> Iterator[tuple[Any, str]]:
+        """S3, or None for a disk: pyarrow takes no path that is not UTF-8."""
         try:
-            yield (
-                _file_system(self.location.startswith("s3://")),
-                self.location.removeprefix("s3://"),
-            )
+            root = self.location.removeprefix("s3://")
+            yield None if root == self.location else _s3(), root
         except (OSError, ValueError) as error:
             cause = str(getattr(error, "strerror", None) or error).rpartition("AWS Error ")[2]
             raise TinywatchError(f"cannot {verb} {self}: {printable(cause)}") from None
 
 
 @cache
-def _file_system(in_s3: bool) -> Any:
+def _s3() -> Any:
     # Without keys or a region, Amazon's library would ask the cloud's metadata address.
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     from pyarrow import fs
 
-    if not in_s3:
-        return fs.LocalFileSystem()
     return fs.S3FileSystem(endpoint_override=os.environ.get("AWS_ENDPOINT_URL"))
