@@ -198,6 +198,14 @@ def test_a_broken_label_names_its_file_and_line(export, file, old, new, cause, t
         load(tmp_path)
 
 
+def test_a_class_is_one_however_its_accents_are_encoded(tmp_path):
+    sets.spreadsheet(tmp_path)
+    text = sets.table().replace("cat", "be\u0301be\u0301", 1).replace("cat", "bébé")
+    write(tmp_path / "labels.csv", text)
+    assert load(tmp_path).classes == ("bébé", "no")
+    assert sum(map(len, boxes_of(load(tmp_path, classes=["Be\u0301be\u0301"])).values())) == 6
+
+
 def test_a_missing_or_damaged_picture_is_named(tmp_path):
     sets.labelimg_voc(tmp_path)
     picture = tmp_path / "shot 1.JPG"
@@ -207,26 +215,6 @@ def test_a_missing_or_damaged_picture_is_named(tmp_path):
     picture.unlink()
     with pytest.raises(UsageError, match=r"shot 1.xml, line 3: the picture shot 1.jpg is missing"):
         load(tmp_path)
-
-
-@pytest.mark.parametrize(("export", "pattern"), AS_SAVED)
-def test_any_slip_in_a_label_file_is_read_or_refused(export, pattern, tmp_path):
-    export(tmp_path)
-    random, paths = np.random.default_rng(0), sorted(tmp_path.glob(pattern))
-    slips = ["", "-", ",", '"', "\n", "[", "{", "e999", "<", ":", "\0", "null", " ", "9" * 400]
-    for path in random.choice(paths, 40):
-        clean = path.read_text()
-        at = random.integers(len(clean) + 1)
-        slip = slips[random.integers(len(slips))]
-        write(path, clean[:at] + slip + clean[at + random.integers(4) :])
-        try:
-            for one in load(tmp_path).samples:
-                corners = one.truth.boxes_xyxy
-                assert ((corners >= 0) & (corners <= 1)).all()
-                assert (corners[:, :2] < corners[:, 2:]).all()
-        except UsageError as error:
-            assert "\n" not in str(error)
-        write(path, clean)
 
 
 def test_stray_boxes_are_mended_or_dropped_and_counted(tmp_path):

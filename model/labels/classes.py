@@ -1,11 +1,12 @@
 """A data set's classes: which there are, in what order, and by what names."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from tinywatch.model.errors import UsageError
 from tinywatch.model.labels.records import Listing
-from tinywatch.model.names import nearest
+from tinywatch.model.names import fold, nearest
 
 MOT_CLASS = "person"
 MAX_CLASSES = 1000
@@ -15,7 +16,7 @@ def choose_classes(
     listing: Listing, kind: str, wanted: Sequence[str], likely: Sequence[str]
 ) -> tuple[tuple[str, ...], dict[str, int], list[str]]:
     """The classes, the label from 1 for each folded name in the files, and notes for the user."""
-    if len({name.casefold() for name in wanted}) != len(wanted):
+    if len({fold(name) for name in wanted}) != len(wanted):
         raise UsageError("--classes names a class twice")
     used = {box.name for entry in listing.entries for box in entry.boxes if box.name}
     if not used:
@@ -28,17 +29,17 @@ def choose_classes(
             notes.append(f"The labels only number their classes. Taken from the model: {taken}")
     else:
         names = {}
-        for name in *listing.classes, *sorted(used, key=lambda name: (name.casefold(), name)):
-            names.setdefault(name.casefold(), name)
-        folded = {name.casefold() for name in used}
+        for name in *listing.classes, *sorted(used, key=lambda name: (fold(name), name)):
+            names.setdefault(fold(name), unicodedata.normalize("NFC", name))
+        folded = {fold(name) for name in used}
         if len(folded) < len(used):
             notes.append("Classes whose names differ only in case count as one")
         names = {key: name for key, name in names.items() if key in folded}
         for name in wanted:
-            if name.casefold() not in names:
+            if fold(name) not in names:
                 known = nearest(name, names.values())
                 raise UsageError(f"the labels have no box of class {name!r}; they have {known}")
-        names = {key: names[key] for key in map(str.casefold, wanted)} or names
+        names = {key: names[key] for key in map(fold, wanted)} or names
     if re.search("[\ud800-\udfff]", "".join(names.values())):  # JSON and YAML can spell these
         raise UsageError("the name of a class holds half a character")
     if len(names) > MAX_CLASSES:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tinywatch.model.dataset import IGNORED, Truth, ignored_label
 from tinywatch.model.labels.records import Entry
 from tinywatch.model.layout import Size
+from tinywatch.model.names import fold
 from tinywatch.model.stills import TURNED
 
 SLACK_PX = 1.5  # tools count pixels from 0 or from 1
@@ -26,7 +27,7 @@ def mend(
     entry: Entry, size: Size, orientation: int, labels: Mapping[str, int], counts: Counter[str]
 ) -> Truth:
     """`labels` has each wanted class by its folded name. Boxes of other classes are left out."""
-    boxes = [box for box in entry.boxes if not box.name or box.name.casefold() in labels]
+    boxes = [box for box in entry.boxes if not box.name or fold(box.name) in labels]
     written = np.array([box.xyxy for box in boxes], np.float64).reshape(-1, 2, 2)
     counts[SWAPPED] += int((written[:, 0] > written[:, 1]).any(axis=1).sum())
     whole = np.sort(_in_fractions(written, entry, size, orientation, counts), axis=1)
@@ -37,7 +38,7 @@ def mend(
     counts[OUTSIDE] += int((~keep & ~empty).sum())
     counts[CLIPPED] += int((keep & (abs(whole - corners) * size > SLACK_PX).any(axis=(1, 2))).sum())
 
-    numbers = [labels[box.name.casefold()] if box.name else IGNORED for box in boxes]
+    numbers = [labels[fold(box.name)] if box.name else IGNORED for box in boxes]
     seen = set()
     for index, box in enumerate(boxes):
         if box.ignored and box.name:

@@ -20,6 +20,7 @@ from tinywatch.model.labels.coco import (
     text_of,
 )
 from tinywatch.model.labels.loading import LabelledSet
+from tinywatch.model.names import fold
 
 
 def read_results(path: Path, data: LabelledSet, samples: list[Sample]) -> list[Detections]:
@@ -43,12 +44,12 @@ def read_results(path: Path, data: LabelledSet, samples: list[Sample]) -> list[D
         raise UsageError(
             f"{show_path(path)} has only ids, so it needs the COCO labels that gave them"
         )
-    known = {name.casefold(): class_id for class_id, name in enumerate(data.classes)}
-    if not known.keys() & {name.casefold() for name in names.values()}:
+    known = {fold(name): class_id for class_id, name in enumerate(data.classes)}
+    if not known.keys() & {fold(name) for name in names.values()}:
         raise UsageError(f"{show_path(path)} has none of the labels' classes")
     rows = defaultdict(list)
     for item, record in records(path, document, "annotations" if has_own_ids else ""):
-        name = looked_up(names, record, "category_id", item).casefold()
+        name = fold(looked_up(names, record, "category_id", item))
         if math.isnan(score := number(str(record.get("score")))):
             raise item.error("it has no score")
         if (place := looked_up(places, record, "image_id", item)) is not None and name in known:
@@ -64,13 +65,13 @@ def read_results(path: Path, data: LabelledSet, samples: list[Sample]) -> list[D
 def _places_by_name(
     path: Path, document: dict[str, object], data: LabelledSet, samples: list[Sample]
 ) -> dict[object, int | None]:
-    by_name: dict[str, list[int | None]] = {one.path.name.casefold(): [] for one in data.samples}
+    by_name: dict[str, list[int | None]] = {fold(one.path.name): [] for one in data.samples}
     for place, sample in enumerate(samples):
-        by_name[sample.path.name.casefold()].append(place)
+        by_name[fold(sample.path.name)].append(place)
     places = {}
     for item, record in records(path, document, "images"):
         name = PureWindowsPath(text_of(record, "file_name", item)).name
-        if name.casefold() not in by_name or len(fitting := by_name[name.casefold()]) > 1:
+        if fold(name) not in by_name or len(fitting := by_name[fold(name)]) > 1:
             raise item.error(f"the labelled set has no picture {name[-200:]}, or several")
         places[key_of(record, "id", item)] = next(iter(fitting), None)
     return places

@@ -2,15 +2,16 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from tinywatch.model.errors import UsageError
 from tinywatch.model.labels.records import MAX_PICTURES, Place
+from tinywatch.model.names import fold
 from tinywatch.model.userfile import PICTURE_SUFFIXES
 
 SPLITS = {
@@ -75,12 +76,15 @@ class Tree:
             beside += _walk(path) if PICTURE_FOLDER.search(path.name) and path.is_dir() else [path]
         return in_natural_order(filter(is_picture, beside))
 
+    def pictures_under(self, folder: Path) -> list[Path]:
+        return self._by_ancestor.get(Path(os.path.abspath(folder)), [])  # noqa: PTH100, as links stay
+
     def split_of(self, path: Path) -> str | None:
         """By the part of the path that lies within the set."""
         return _split_within(path, self.root)
 
     def has_picture(self, stem: str) -> bool:
-        return _fold(stem) in self._by_stem
+        return fold(stem) in self._by_stem
 
     def picture(self, reference: str, place: Place) -> Path:
         """Label files keep the paths of the machine that wrote them, so the name decides.
@@ -92,7 +96,7 @@ class Tree:
         if is_picture(given) and os.path.isfile(direct):  # noqa: PTH113, as a long name raises
             return Path(os.path.normpath(direct))
         stem = given.stem if is_picture(given) else given.name
-        key = _fold(stem) if self.has_picture(stem) else _fold(unquote(stem))
+        key = fold(stem) if self.has_picture(stem) else fold(unquote(stem))
         by_folder = self._by_stem.get(key, {})
         folders: Iterable[Path] = by_folder
         if len(by_folder) > MANY_NAMESAKES:  # as when each clip's frames count from 1
@@ -120,7 +124,11 @@ class Tree:
 
     def _nearest(self, given: PurePosixPath, labels: Path) -> set[Path]:
         if (given, labels) not in self._nearest_folders:
-            fits = {one: (_shared(one, given), _shared(one, labels)) for one in self._folders}
+            known = self._folders_by_name
+            named = sorted(filter(None, map(known.get, _names(given) | _names(labels))), key=len)
+            # One that has all of these names is as near as can be, which spares trying the rest.
+            folders = (named and set.intersection(*named)) or self._folders
+            fits = {one: (_shared(one, given), _shared(one, labels)) for one in folders}
             best = max(fits.values())
             self._nearest_folders[given, labels] = {one for one in fits if fits[one] == best}
         return self._nearest_folders[given, labels]
@@ -130,12 +138,29 @@ class Tree:
         """Then by folder."""
         by_stem: dict[str, dict[Path, list[Path]]] = defaultdict(dict)
         for path in self.pictures:
-            by_stem[_fold(path.stem)].setdefault(path.parent, []).append(path)
+            by_stem[fold(path.stem)].setdefault(path.parent, []).append(path)
         return by_stem
 
     @cached_property
     def _folders(self) -> set[Path]:
         return {path.parent for path in self.pictures}
+
+    @cached_property
+    def _folders_by_name(self) -> dict[str, set[Path]]:
+        by_name = defaultdict(set)
+        for folder in self._folders:
+            for name in _names(folder):
+                by_name[name].add(folder)
+        return by_name
+
+    @cached_property
+    def _by_ancestor(self) -> dict[Path, list[Path]]:
+        by_ancestor = defaultdict(list)
+        for folder, paths in groupby(self.pictures, lambda path: path.parent):
+            own, whole = list(paths), Path(os.path.abspath(folder))  # noqa: PTH100
+            for ancestor in whole, *whole.parents:
+                by_ancestor[ancestor] += own
+        return by_ancestor
 
     @cached_property
     def _splits_with_folders(self) -> set[str | None]:
@@ -153,11 +178,7 @@ def _shared(folder: Path, other: Path | PurePosixPath) -> int:
 
 @lru_cache(1 << 16)
 def _names(folder: Path | PurePosixPath) -> set[str]:
-    return set(map(_fold, folder.parts))
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return set(map(fold, folder.parts))
 
 
 def _walk(root: Path) -> Iterator[Path]:

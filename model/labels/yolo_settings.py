@@ -62,8 +62,7 @@ class YoloSettings:
             for item in self._items(node) if key in SPLITS else ():
                 place, found = self._place(item), self._find(self._text(item))
                 if found and found.is_dir():
-                    inside = f"{os.path.abspath(found)}{os.sep}"  # noqa: PTH100
-                    paths = (p for p in tree.pictures if os.path.abspath(p).startswith(inside))  # noqa: PTH100
+                    paths = tree.pictures_under(found)
                     yield from (Listed(path, place, SPLITS[key]) for path in paths)
                 elif found:
                     yield from read_list(tree, found, SPLITS[key])
