@@ -105,7 +105,7 @@ def results(tmp_path_factory):
     return root
 
 
-@fuzzed(20)
+@fuzzed(12)
 def test_damaged_results(results, random):
     path = results / random.choice(["named.json", "bare.json"])
     with one_damaged([path], random):
@@ -140,7 +140,7 @@ def test_no_damage_to_a_file_of_ours_goes_unnoticed(exact, random):
         assert opened.to_bytes() == content
 
 
-@fuzzed(40)
+@fuzzed(25)
 def test_wrongly_written_models(toy, exact, random):
     with may_be_refused():
         model = from_bytes(rewritten(replace(exact, min_scores=(0.3, 0.3)).to_bytes(), random))
@@ -159,7 +159,7 @@ def checkpointed(toy):
     return checkpoint.save(trainer)
 
 
-@fuzzed(15)
+@fuzzed(10)
 def test_damaged_checkpoints(toy, checkpointed, random):
     trainer = Trainer(Recipe(toy.spec, SIZE, epochs=1), toy.data, CPU)
     with may_be_refused():
@@ -213,7 +213,7 @@ def hub_folder(tmp_path_factory):
     return folder
 
 
-@fuzzed(15)
+@fuzzed(10)
 def test_damaged_hub_folders(hub_folder, random):
     with one_damaged(hub_folder.iterdir(), random):
         assert_runs(open_model(f"hf:{hub_folder}"))

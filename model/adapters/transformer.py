@@ -41,8 +41,8 @@ class TransformerEngine(TorchAdapter):
         except Exception as error:  # its errors have no common base
             if is_out_of_memory(error):
                 raise
-            cause = last_line(str(error).strip().partition("\n")[0])
-            if "custom code" in cause:
+            cause = last_line(str(error).strip().partition("\n")[0])[:300]
+            if "custom code" in str(error):
                 cause = "it needs code of its own, and none is run"
             raise TinywatchError(f"transformers cannot run the model: {cause}") from None
 
