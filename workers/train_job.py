@@ -36,7 +36,7 @@ def run(
     """Raises TinywatchError. However it ends, the workers are told to stop."""
     here = room(this_node_only=True).selector
     board: Any = ray.remote(num_cpus=0, label_selector=here)(Board).remote()
-    # In a thread, `fit` could not be ended, and would crash this process when it leaves Ray.
+    # In a thread, a `fit` that is slow to end would crash this process when it leaves Ray.
     task: Any = ray.remote(num_cpus=0, label_selector=here, max_calls=1, max_retries=0)(_fit)
     call = task.remote({"job": ray.put(job), "board": board, "places": places}, scratch)
     try:
@@ -44,8 +44,8 @@ def run(
     finally:
         with suppress(ray.exceptions.RayError):
             ray.get(board.stop.remote(), timeout=STOP_S)
+            # A slow one is left to end by itself: killed, it would keep its cores reserved.
             ray.get(call, timeout=STOP_S)
-        ray.cancel(call, force=True)  # Ray Train's own actors end with their owner
 
 
 def _follow(
