@@ -155,7 +155,7 @@ class Tree:
 
     @cached_property
     def _by_ancestor(self) -> dict[Path, list[Path]]:
-        by_ancestor = defaultdict(list)
+        by_ancestor: dict[Path, list[Path]] = defaultdict(list)
         for folder, paths in groupby(self.pictures, lambda path: path.parent):
             own, whole = list(paths), Path(os.path.abspath(folder))  # noqa: PTH100
             for ancestor in whole, *whole.parents:
