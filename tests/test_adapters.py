@@ -70,9 +70,8 @@ def test_the_general_detector_gives_the_boxes_of_transformers(plaza):
     assert model.classes[found.class_ids[0]] == "person"
 
 
-@pytest.fixture
-def yolos(tmp_path):
-    """A transformers detector of another family, untrained, in a folder."""
+def write_yolos(folder):
+    """A transformers detector of another family, untrained."""
     import transformers
 
     torch.manual_seed(0)
@@ -81,9 +80,14 @@ def yolos(tmp_path):
     config = transformers.YolosConfig(image_size=[64, 64], id2label={0: "a", 1: "b"}, **sizes)
     network = transformers.YolosForObjectDetection(config).eval()
     processor = transformers.YolosImageProcessor(size={"shortest_edge": 64, "longest_edge": 96})
-    network.save_pretrained(tmp_path)
-    processor.save_pretrained(tmp_path)
-    return tmp_path, network, processor
+    network.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder, network, processor
+
+
+@pytest.fixture
+def yolos(tmp_path):
+    return write_yolos(tmp_path)
 
 
 def test_any_detector_of_transformers_runs_from_a_folder(yolos):
@@ -116,6 +120,10 @@ def test_no_code_and_no_pickle_of_a_model_is_run(yolos):
     (folder / "model.safetensors").unlink()
     for name in "pytorch_model.bin", "best.pt":
         torch.save({"weight": Opens()}, folder / name)
+    with pytest.raises(UsageError, match="pickles are not opened"):
+        open_model(f"hf:{folder}")
+    index = {"metadata": {}, "weight_map": {"weight": "pytorch_model.bin"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(UsageError, match="pickles are not opened"):
         open_model(f"hf:{folder}")
     with pytest.raises(UsageError, match="export it as ONNX"):
@@ -155,6 +163,8 @@ def test_torchvisions_detectors_give_its_own_boxes(name, plaza, tmp_path, monkey
     names = torchvision.models.get_model_weights(builder).DEFAULT.meta["categories"]
     best = [n for n, label in enumerate(theirs["labels"].tolist()) if names[label] != "N/A"][:20]
     assert len(best) >= 5
+    if name == "ssdlite":  # which by itself stops at 300, and counts no more
+        assert (len(found.scores), found.cut > 0) == (300, True)
     for place in best:  # untrained scores lie too close together to keep their order
         box = theirs["boxes"][place].numpy() / np.tile(plaza.shape[1::-1], 2)
         same = found.class_ids == model.classes.index(names[theirs["labels"][place]])
