@@ -4,6 +4,7 @@ import logging
 import re
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -183,6 +184,8 @@ def main() -> None:
     log = logging.getLogger("tinywatch")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", module="PIL")  # it would speak beside our own refusals
+    logging.getLogger("PIL").setLevel(logging.CRITICAL)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(app(standalone_mode=False))

@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 FIRST = re.compile(r"test_(feed|service)\.py")
 IN_IDLE_TIME = re.compile(
     r"/test_(adapters|decoding|geometry|learning|mot|reconcile|sets|targets|training|video)\.py"
-    r"|/test_(for_gpus|rules|sink_policies|stillness|thinning|tiles|tracking)\.py"
+    r"|/test_(bad_files|downloads|extremes|for_gpus|rules|sink_policies|stillness|thinning|tiles|tracking)\.py"
 )
 NO_DEADLINES = re.compile(
     r"/test_(batching|engines|evaluation|journal|policies|sources|store|submit)\.py"

@@ -229,7 +229,8 @@ def test_stray_boxes_are_mended_or_dropped_and_counted(tmp_path):
     assert len(labelled.classes) == 2
     for said in "swapped", "clipped", "without width", "outside", "twice", "resized":
         assert sum(said in note and note.endswith(": 1") for note in labelled.notes) == 1
-    assert "taken as empty: 4" in labelled.notes[0]
+    assert "not labelled yet: 4" in labelled.notes[0]
+    assert found.keys() == {"shot 1", "shot 4"}
 
 
 def test_crowds_are_ignored_and_classes_can_be_chosen(tmp_path):

@@ -84,6 +84,10 @@ def ray_cluster(
 
         if not ray.is_initialized():
             on_terminate = signal.getsignal(signal.SIGTERM)
+            # Ray would record our command line, with any camera's password, for all to read.
+            stack.enter_context(
+                patch("ray._private.utils.get_entrypoint_name", lambda: "tinywatch")
+            )
             if address:
                 stack.callback(ray.shutdown)
                 _join(address)

@@ -10,6 +10,8 @@ from tinywatch.model.labels.tree import Tree
 from tinywatch.model.stills import is_our_drawing
 from tinywatch.model.userfile import read_text
 
+MOST_UNLABELLED = 0.2  # more are the rest of a set that is half done, and would teach "background"
+
 
 class Listed(NamedTuple):
     picture: Path
@@ -41,6 +43,12 @@ def gather(tree: Tree, labelled: Sequence[Entry], listed: Sequence[Listed]) -> L
             if path.parent in splits and path not in known and not is_our_drawing(path)
         ]
         entries = list(labelled)
+        if len(listed) > MOST_UNLABELLED * (len(listed) + len(known)):
+            notes.append(
+                f"Pictures without a label file, left out as not labelled yet: {len(listed)},"
+                f" as {listed[0].picture}. An empty label file makes one a negative"
+            )
+            listed = []
     else:
         by_picture: dict[Path, list[Entry]] = {}
         for entry in labelled:

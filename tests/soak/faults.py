@@ -128,7 +128,6 @@ def stop_subscriber(how, rig, dice):
     rig.readers.archive.stop(how)
     last(dice, 5)
     rig.readers.archive.start()
-    time.sleep(3)
 
 
 def freeze_subscriber(rig, dice):

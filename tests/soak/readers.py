@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import httpx2 as httpx
 
 from tests.api import messages
-from tests.command import TINYWATCH
+from tests.command import TINYWATCH, wait_until
 from tests.receivers import Broker, Receiver
 from tinywatch.pipeline import Client
 
@@ -61,28 +61,28 @@ class Archive:
         self.receipts = Receipts()
         self._command = [TINYWATCH, "events", "--group=archive", "--from-start", f"--redis={url}"]
         self._log = log
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
+        self.process = None
 
     def start(self):
-        with self._log.open("a") as log:
-            self.process = subprocess.Popen(self._command, stdout=subprocess.PIPE, stderr=log)
-        self._thread = threading.Thread(target=self._keep, args=(self.process,))
-        self._thread.start()
+        """Again and again while Redis is away. Once it has given an event, it has to last."""
+        heard = threading.Event()
+        while not heard.is_set():
+            with self._log.open("a") as log:
+                self.process = subprocess.Popen(self._command, stdout=subprocess.PIPE, stderr=log)
+            self._thread = threading.Thread(target=self._keep, args=(self.process, heard))
+            self._thread.start()
+            wait_until(lambda: heard.is_set() or not self._thread.is_alive(), 240)
 
     def stop(self, how=signal.SIGKILL):
-        self.process.send_signal(how)
-        self._thread.join()
+        if self.process:
+            self.process.send_signal(how)
+            self._thread.join()
 
-    def _keep(self, process):
+    def _keep(self, process, heard):
         with process:
             for line in process.stdout:
                 self.receipts.add(json.loads(line))
+                heard.set()
 
 
 @contextmanager
@@ -123,10 +123,9 @@ def _over_http(site):
 
 @contextmanager
 def readers(site, folder, cameras):
-    """Yields all `receipts` by name, and the `archive`, `hook` and `broker`, which can fail."""
+    """Yields all `receipts` by name, the `hook`, the `broker`, and an `archive` to start."""
     with ExitStack() as stack:
         client = stack.enter_context(Client(site.url))
-        archive = stack.enter_context(Archive(site.url, folder / "archive.log"))
         (folder / "broker").mkdir()
         broker = stack.enter_context(Broker(folder / "broker", site.host))
         hook = stack.enter_context(Receiver(host=site.host))
@@ -145,6 +144,8 @@ def readers(site, folder, cameras):
         chosen = {"streams": cameras, "types": SINK_TYPES, "timeout": "3s"}
         client.add_sink("hook", hook.url, **chosen)
         client.add_sink("mqtt", broker.url, availability_topic="", **chosen)
+        archive = Archive(site.url, folder / "archive.log")
+        stack.callback(archive.stop)
         receipts = {
             "group": archive.receipts,
             "client": stack.enter_context(_alone(client.subscribe(types="*"))),

@@ -100,6 +100,7 @@ def soak(folder, toy_file, *, seconds, seed, cluster=False, only=None):
         reading = stack.enter_context(readers(site, folder, CAMERAS))
         work = stack.enter_context(working(site, client, record, folder, toy_file))
         work.await_events(*SAMPLED)
+        reading.archive.start()
         work.start_file()
         work.finish_file()
         rig = SimpleNamespace(site=site, work=work, readers=reading)
