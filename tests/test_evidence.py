@@ -25,7 +25,7 @@ from tinywatch.pipeline.evidence.tape import Tape
 from tinywatch.pipeline.frames import Frame, Orientation
 from tinywatch.pipeline.pace import Turns
 from tinywatch.pipeline.reader import Reader
-from tinywatch.pipeline.service.catalog import Limits
+from tinywatch.pipeline.service.wanted import Limits
 from tinywatch.pipeline.sources import Source
 from tinywatch.pipeline.store import Claim, Position, Store
 from tinywatch.pipeline.stream import Settings, Shot, Stream, StreamModel

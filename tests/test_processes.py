@@ -260,3 +260,18 @@ def test_an_absent_ray_or_redis_is_one_line(street, model):
         assert (result.returncode, result.stderr.count("\n")) == (1, 1)
         assert "refused" in result.stderr
         assert "hunter2" not in result.stderr
+
+
+RECORDED = """
+from tinywatch.pipeline.scratch import scratch_folder
+from tinywatch.workers.cluster import object_store_bytes, ray_cluster
+with scratch_folder() as folder, ray_cluster(None, folder, object_store_bytes(1), trains=False):
+    import ray
+    print(ray._private.state.jobs())
+"""
+
+
+def test_ray_does_not_record_the_command_line():
+    command = [sys.executable, "-c", RECORDED, "rtsp://admin:s3cret@camera/", b"not UTF-8: \xff"]
+    jobs = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert ("'Entrypoint': 'tinywatch'" in jobs, "s3cret" in jobs) == (True, False)

@@ -229,8 +229,16 @@ def test_stray_boxes_are_mended_or_dropped_and_counted(tmp_path):
     assert len(labelled.classes) == 2
     for said in "swapped", "clipped", "without width", "outside", "twice", "resized":
         assert sum(said in note and note.endswith(": 1") for note in labelled.notes) == 1
-    assert "not labelled yet: 4" in labelled.notes[0]
-    assert found.keys() == {"shot 1", "shot 4"}
+    assert "taken as empty: 4" in labelled.notes[0]
+
+
+@pytest.mark.parametrize(("done", "kept"), [(range(1, 8), 7), ([1, 5, 12], 3), (range(2, 12), 12)])
+def test_the_rest_of_a_half_labelled_folder_is_no_negative(done, kept, tmp_path):
+    for number in range(1, 13):
+        Image.new("RGB", (80, 60), (20 * number, 0, 0)).save(tmp_path / f"{number}.png")
+    for number in done:
+        write(tmp_path / f"{number}.xml", sets.voc(Shot(str(number), "", [("cat", 2, 4, 9, 9)])))
+    assert len(load(tmp_path).samples) == kept
 
 
 def test_crowds_are_ignored_and_classes_can_be_chosen(tmp_path):

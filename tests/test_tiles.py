@@ -312,19 +312,26 @@ def test_a_shelf_holds_frames_of_one_framing(tmp_path):
     shelf.add(lesson_of(FRAMING, 4))
     for one in shelf, Shelf(tmp_path):
         assert ([lesson.view.at_s for lesson in one.lessons], one.standing.failures) == ([4], 0)
+    shelf.reframe(Framing())
+    assert [lesson.view.at_s for lesson in shelf.lessons] == [1]
+    shelf.keep_within(sum(shelf.sizes.values()))
+    assert (len(shelf.lessons), len([*tmp_path.glob("*.lesson")])) == (1, 1)
 
 
 def test_the_learner_gathers_anew_when_a_stream_gets_another_framing(redis_url, toy_file, tmp_path):
     principal, store = Principal(Store(redis_url), tmp_path, None), Store(redis_url)
     with Client(redis_url) as client:
         client.add_stream("gate", "rtsp://camera.example/", teacher=toy_file, learn=True)
-        for framing in Framing(), FRAMING:
+        at_s = {Framing(): time.time() + 1, FRAMING: time.time() + 2}
+        lessons = {framing: lesson_of(framing, at_s[framing]) for framing in at_s}
+        for framing in Framing(), FRAMING, Framing():
             client.update_stream("gate", region=framing.region, tiles=framing.tiles)
             for sent in Framing(), FRAMING, Framing():
-                store.redis.rpush(keys.LESSONS, lesson_of(sent, time.time() + 1).to_bytes())
+                store.redis.rpush(keys.LESSONS, lessons[sent].to_bytes())
             principal.step()
-            kept = (Lesson.from_bytes(path.read_bytes()) for path in tmp_path.glob("*/*.lesson"))
-            assert {one.view.framing for one in kept} == {framing}
+            (folder,) = tmp_path.iterdir()
+            assert [one.view.framing for one in Shelf(folder).lessons] == [framing]
+        assert len([*folder.glob("*.lesson")]) == 2
 
 
 def test_exported_lessons_are_whole_frames_that_the_same_region_crops_again(tmp_path):

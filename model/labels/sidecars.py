@@ -1,7 +1,7 @@
 """What VOC and YOLO share: a label file for each picture, and lists that make the splits."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from tinywatch.model.labels.tree import Tree
 from tinywatch.model.stills import is_our_drawing
 from tinywatch.model.userfile import read_text
 
-MOST_UNLABELLED = 0.2  # more are the rest of a set that is half done, and would teach "background"
+MOST_AT_THE_END = 0.2
 
 
 class Listed(NamedTuple):
@@ -31,6 +31,22 @@ def read_list(tree: Tree, path: Path, split: str | None) -> list[Listed]:
     return [Listed(tree.picture(line, place), place, split) for place, line in references]
 
 
+def _not_reached(bare: Sequence[Path], labelled: Collection[Path]) -> set[Path]:
+    """Of a set that is half done: as negatives, they would teach that objects are background.
+
+    Tools go through a folder by name, so the rest lies at its end, unless it is most of it.
+    """
+    if len(bare) > len(labelled):
+        return set(bare)
+
+    def place(path: Path) -> tuple[int, str]:
+        return len(path.name), path.name  # 9 before 10
+
+    last = max(map(place, labelled), default=(0, ""))
+    rest = {path for path in bare if place(path) > last}
+    return rest if len(rest) > MOST_AT_THE_END * (len(bare) + len(labelled)) else set()
+
+
 def gather(tree: Tree, labelled: Sequence[Entry], listed: Sequence[Listed]) -> Listing:
     """The listed pictures; without lists, the labelled ones and their neighbours."""
     known = {entry.picture for entry in labelled}
@@ -43,12 +59,12 @@ def gather(tree: Tree, labelled: Sequence[Entry], listed: Sequence[Listed]) -> L
             if path.parent in splits and path not in known and not is_our_drawing(path)
         ]
         entries = list(labelled)
-        if len(listed) > MOST_UNLABELLED * (len(listed) + len(known)):
+        if rest := _not_reached([one.picture for one in listed], known):
             notes.append(
-                f"Pictures without a label file, left out as not labelled yet: {len(listed)},"
-                f" as {listed[0].picture}. An empty label file makes one a negative"
+                f"Pictures without a label file, left out as not labelled yet: {len(rest)},"
+                f" as {min(rest)}. An empty label file makes one a negative"
             )
-            listed = []
+            listed = [one for one in listed if one.picture not in rest]
     else:
         by_picture: dict[Path, list[Entry]] = {}
         for entry in labelled:

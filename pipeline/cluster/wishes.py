@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from tinywatch.pipeline.cluster.places import Goal
 from tinywatch.pipeline.cluster.records import Order
-from tinywatch.pipeline.service.catalog import Catalog, Wanted
+from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.progress import Progress, read_progress
+from tinywatch.pipeline.service.wanted import Wanted
 from tinywatch.pipeline.stream import StreamModel, Teacher, query_of
 
 

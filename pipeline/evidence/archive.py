@@ -12,7 +12,7 @@ from pathlib import Path
 from tinywatch.model.errors import TinywatchError
 from tinywatch.pipeline.evidence import link
 from tinywatch.pipeline.evidence.link import EvidenceError, Reply, Request
-from tinywatch.pipeline.service.catalog import Limits, read_limits
+from tinywatch.pipeline.service.wanted import Limits, read_limits
 from tinywatch.pipeline.store import Store, redis_errors
 
 log = logging.getLogger(__name__)

@@ -21,8 +21,9 @@ from tinywatch.pipeline.learning.apprentice import vetoes_of
 from tinywatch.pipeline.learning.records import Phase, read_marks
 from tinywatch.pipeline.learning.shelf import Shelf
 from tinywatch.pipeline.learning.study import Examined, Round
-from tinywatch.pipeline.service.catalog import Catalog, Resolved
+from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.models import ModelFile
+from tinywatch.pipeline.service.resolving import Resolved
 
 log = logging.getLogger(__name__)
 

@@ -2,21 +2,19 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, TypeVar
-
-from pydantic import BaseModel, Field
+from typing import Any, TypeVar
 
 from tinywatch.model.errors import NotFoundError, UsageError, show_path
-from tinywatch.model.framing import Framing
-from tinywatch.model.names import class_ids, nearest
+from tinywatch.model.names import nearest
 from tinywatch.model.reference import GENERAL, short_name
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.events import FAILED, REMOVED, StreamEvent
-from tinywatch.pipeline.service.models import History, ModelFile, Origin, Revision, find
-from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Options, SettingError, Spec
+from tinywatch.pipeline.service.models import History, ModelFile, Origin, Revision
+from tinywatch.pipeline.service.resolving import NoGeneralError, Resolved, learns, resolve
+from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Options, SettingError, Spec, at
+from tinywatch.pipeline.service.wanted import Defaults, Limits, Wanted
 from tinywatch.pipeline.sources import Source, check_name, mend_name, name_variants
 from tinywatch.pipeline.store import (
     EVENTS_KEPT_S,
@@ -32,64 +30,6 @@ from tinywatch.pipeline.store import (
 STUDENTS_KEPT = 10
 
 Result = TypeVar("Result")
-
-
-class Wanted(BaseModel, frozen=True):
-    version: int = FORMAT_VERSION
-    job: str
-    """New with each source, so that a worker on the old one can publish no more."""
-    spec: Spec
-    confined: tuple[str, ...] = ()
-    """Those of its sources that were named over HTTP."""
-
-
-class Limits(BaseModel, frozen=True):
-    redis_memory_mb: int = Field(default=1024, ge=32, le=1 << 24)
-    learning_disk_mb: int = Field(default=2048, ge=1, le=1 << 24)
-    evidence_mb: int = Field(default=4096, ge=1, le=1 << 28)
-    evidence_days: float = Field(default=7, gt=0, le=36_500)
-
-
-class Defaults(Limits, frozen=True):
-    version: int = FORMAT_VERSION
-    options: Options = Options()
-
-
-@redis_errors()
-def read_limits(store: Store) -> Limits:
-    return read_record(Defaults, store.redis.get(keys.DEFAULTS) or b"{}")
-
-
-class Resolved(NamedTuple):
-    options: Options
-    """With the defaults."""
-    model: Revision
-    """The one that serves. A stream that learns starts with its teacher."""
-    class_ids: tuple[int, ...]
-    teacher: Revision | None = None
-
-    @property
-    def framing(self) -> Framing:
-        return self.model.framing.changed(self.options.region, self.options.tiles)
-
-
-class _NoGeneralError(UsageError):
-    pass
-
-
-def _folded(names: tuple[str, ...]) -> set[str]:
-    return {name.casefold() for name in names}
-
-
-@contextmanager
-def at(*place: str | int) -> Iterator[None]:
-    """Gives a UsageError within the block its place."""
-    try:
-        yield
-    except SettingError as error:
-        raise SettingError(error.cause, (*place, *error.place)) from None
-    except UsageError as error:
-        raise SettingError(str(error), place) from None
 
 
 class Catalog:
@@ -167,29 +107,12 @@ class Catalog:
 
     def resolve(self, spec: Options, stream: str = "") -> Resolved:
         """Raises SettingError."""
-        options = spec.over(self.defaults)
-        with at("model"):
-            model = find(self.models, options.model) if options.model else None
-        teacher = None
-        if self._learns(spec):
-            with at("teacher"):
-                given = find(self.models, options.teacher) if options.teacher else None
-            teacher = given or (model if model and model.slow else self._general())
-            with at("classes"):
-                class_ids(options.classes or (), teacher.classes)
-            learned = self.revisions(self.students.get(stream, ""))[-1:]
-            wanted = {name.casefold() for name in options.classes or ()}
-            students = (one for one in (*learned, model) if one and not one.slow)
-            model = next((one for one in students if wanted <= _folded(one.classes)), teacher)
-        model = model or self._general()
-        with at("classes"):
-            return Resolved(
-                options, model, class_ids(options.classes or (), model.classes), teacher
-            )
+        learned = self.revisions(self.students.get(stream, ""))
+        return resolve(spec, self.defaults, self.models, learned[-1:])
 
     def check(self, spec: Options, stream: str = "") -> None:
         """As `resolve`, and stores the general detector if the stream is the first to need it."""
-        if spec.learn and not self._learns(spec):
+        if spec.learn and not learns(spec, self.defaults):
             raise SettingError(
                 "it is for cameras; for files, there is `detect --learn`", ("learn",)
             )
@@ -199,7 +122,7 @@ class Catalog:
                     raise UsageError("it is a camera's second URL, beside that in `source`")
         try:
             options, model, _, teacher = self.resolve(spec, stream)
-        except _NoGeneralError:
+        except NoGeneralError:
             self.add_model(self.name_for(GENERAL), self.read_model(GENERAL))
             options, model, _, teacher = self.resolve(spec, stream)
         options.check((teacher or model).classes)
@@ -207,7 +130,11 @@ class Catalog:
     def streams_with_lessons(self) -> list[str]:
         """Those that learn, or have learned and may again."""
         streams = self.streams.items()
-        return [name for name, one in streams if name in self.students or self._learns(one.spec)]
+        return [
+            name
+            for name, one in streams
+            if name in self.students or learns(one.spec, self.defaults)
+        ]
 
     def put(self, name: str, spec: Spec, *, confined: bool = False) -> None:
         """Adds a stream or replaces its settings. One that has failed is tried again."""
@@ -318,7 +245,7 @@ class Catalog:
 
     def promote(self, stream: str, file: ModelFile) -> None:
         """Has a stream's new student take over. Old ones go, unless a stream names them."""
-        if stream not in self.streams or not self._learns(self.streams[stream].spec):
+        if stream not in self.streams or not learns(self.streams[stream].spec, self.defaults):
             return
         free = (one for one in name_variants(stream) if one not in self.models)
         name = self.students[stream] = self.students.get(stream) or next(free)
@@ -342,18 +269,6 @@ class Catalog:
             if any(file.origin == one.origin or file.digest == one.digest for one in revisions):
                 return name
         raise AssertionError("the variants have no end")
-
-    def _learns(self, spec: Options) -> bool:
-        wanted = self.defaults.learn if spec.learn is None else spec.learn
-        return bool(wanted) and not (isinstance(spec, Spec) and spec.is_file)
-
-    def _general(self) -> Revision:
-        for name in name_variants(mend_name(short_name(GENERAL))):
-            if name not in self.models:
-                break
-            if self.revisions(name)[0].origin == GENERAL:
-                return self.revisions(name)[-1]
-        raise _NoGeneralError("the general detector has not been added")
 
     def _add_revision(self, name: str, described: Revision) -> Revision:
         earlier = self.revisions(name)

@@ -12,10 +12,18 @@ from pydantic import BeforeValidator, Field
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.userfile import read_text
-from tinywatch.pipeline.service.catalog import Limits, at
 from tinywatch.pipeline.service.document import Document
-from tinywatch.pipeline.service.spec import NOT_SETTINGS, Options, SettingError, Spec, Text, parse
+from tinywatch.pipeline.service.spec import (
+    NOT_SETTINGS,
+    Options,
+    SettingError,
+    Spec,
+    Text,
+    at,
+    parse,
+)
 from tinywatch.pipeline.service.submit import located
+from tinywatch.pipeline.service.wanted import Limits
 from tinywatch.pipeline.sinks.book import check_count
 from tinywatch.pipeline.sinks.spec import SinkSpec, parse_sink
 from tinywatch.pipeline.sinks.trial import check_sink

@@ -8,10 +8,10 @@ from pydantic import BaseModel
 
 from tinywatch.model.errors import show_path
 from tinywatch.pipeline import keys
-from tinywatch.pipeline.service.catalog import Catalog, at
+from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.config import Config, errors_in
 from tinywatch.pipeline.service.models import Origin
-from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Options, Spec
+from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Options, Spec, at
 from tinywatch.pipeline.service.submit import check_exists, model_path
 from tinywatch.pipeline.sinks.book import place_groups
 from tinywatch.pipeline.sinks.edits import apply_file

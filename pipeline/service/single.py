@@ -12,7 +12,8 @@ from tinywatch.pipeline.detector import Request
 from tinywatch.pipeline.events import Detection, PictureDetections
 from tinywatch.pipeline.frames import Frame, Orientation, Scaler
 from tinywatch.pipeline.ledger import rows_of
-from tinywatch.pipeline.service.catalog import Catalog, Resolved
+from tinywatch.pipeline.service.catalog import Catalog
+from tinywatch.pipeline.service.resolving import Resolved
 from tinywatch.pipeline.service.spec import Options
 from tinywatch.pipeline.store import Store
 from tinywatch.pipeline.stream import StreamModel, query_of

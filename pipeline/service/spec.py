@@ -1,6 +1,7 @@
 """A stream as users ask for it: by command, call, configuration file or spreadsheet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -28,6 +29,17 @@ class SettingError(UsageError):
         super().__init__(f"{show_place(place)}: {cause}" if place else cause)
         self.cause = cause
         self.place = place
+
+
+@contextmanager
+def at(*place: str | int) -> Iterator[None]:
+    """Gives a UsageError within the block its place."""
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError(error.cause, (*place, *error.place)) from None
+    except UsageError as error:
+        raise SettingError(str(error), place) from None
 
 
 def show_place(place: Place) -> str:

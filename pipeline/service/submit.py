@@ -15,9 +15,9 @@ from tinywatch.model.errors import (
 from tinywatch.model.names import nearest
 from tinywatch.model.reference import HUB, is_published
 from tinywatch.pipeline.fence import Fence
-from tinywatch.pipeline.service.catalog import Catalog, at
+from tinywatch.pipeline.service.catalog import Catalog
 from tinywatch.pipeline.service.models import Origin, find
-from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Spec, parse
+from tinywatch.pipeline.service.spec import MODEL_SETTINGS, SOURCES, Spec, at, parse
 from tinywatch.pipeline.sources import Names, Source, check_name, expand, mend_name
 
 

@@ -7,7 +7,7 @@ from httpx2 import Request
 from pydantic_core import from_json
 
 from tinywatch.model.errors import UsageError
-from tinywatch.pipeline.service.catalog import at
+from tinywatch.pipeline.service.spec import at
 from tinywatch.pipeline.sinks.facts import Facts
 from tinywatch.pipeline.sinks.spec import SinkSpec
 from tinywatch.pipeline.sinks.template import as_text, in_json, render, render_values, to_json

@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tinywatch.model.errors import UsageError
-from tinywatch.pipeline.service.catalog import at
-from tinywatch.pipeline.service.spec import SettingError
+from tinywatch.pipeline.service.spec import SettingError, at
 from tinywatch.pipeline.sinks.body import make_body
 from tinywatch.pipeline.sinks.facts import Facts
 from tinywatch.pipeline.sinks.line import Outcome, back_off_s

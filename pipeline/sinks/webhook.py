@@ -13,8 +13,7 @@ from http.client import responses
 import httpx2 as httpx
 
 from tinywatch.model.errors import UsageError
-from tinywatch.pipeline.service.catalog import at
-from tinywatch.pipeline.service.spec import SettingError
+from tinywatch.pipeline.service.spec import SettingError, at
 from tinywatch.pipeline.sinks.body import make_body
 from tinywatch.pipeline.sinks.facts import Facts
 from tinywatch.pipeline.sinks.line import Outcome

@@ -12,13 +12,13 @@ import yaml
 
 from tinywatch.model.errors import UsageError, show_path
 from tinywatch.model.names import nearest
-from tinywatch.pipeline.service.catalog import at
 from tinywatch.pipeline.service.config import Service, settings_in
 from tinywatch.pipeline.service.spec import (
     NOT_SETTINGS,
     SOURCES,
     Options,
     SettingError,
+    at,
     parse,
 )
 from tinywatch.pipeline.service.submit import locate, model_path
