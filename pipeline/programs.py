@@ -14,6 +14,8 @@ from tinywatch.model.errors import TinywatchError
 
 log = logging.getLogger(__name__)
 
+VERSIONS = {"valkey-server": "9.1.0"}
+
 
 def home() -> Path:
     return Path(os.environ.get("TINYWATCH_HOME") or user_data_path("tinywatch")).absolute()
@@ -31,7 +33,8 @@ def find_program(package: str, *commands: str) -> Path:
 
 
 def fetch_program(package: str, command: str) -> Path:
-    """`package` may name a version, as in `redis-server=7.0`."""
+    """`package` is one of VERSIONS, or names its own, as in `redis-server=7.0.12`."""
+    package = package if "=" in package else f"{package}={VERSIONS[package]}"
     prefix = home() / "programs" / package
     complete = prefix / "complete"
     try:

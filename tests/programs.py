@@ -22,33 +22,33 @@ def redis_7_0():
     found = shutil.which("redis-server")
     if found and b"v=7.0." in subprocess.check_output([found, "--version"]):
         return Path(found)
-    return fetch_program("redis-server=7.0", "redis-server")
+    return fetch_program("redis-server=7.0.12", "redis-server")
 
 
 def openssl():
-    return find_program("openssl", "openssl")
+    return find_program("openssl=3.6.5", "openssl")
 
 
 def mediamtx():
-    return find_program("mediamtx", "mediamtx")
+    return find_program("mediamtx=1.17.1", "mediamtx")
 
 
 def mosquitto(tool=None):
     """The broker, or its tool of this name, such as `passwd`."""
-    found = fetch_program("mosquitto", f"mosquitto_{tool}")
+    found = fetch_program("mosquitto=2.0.20", f"mosquitto_{tool}")
     return found if tool else found.parent.parent / "sbin" / "mosquitto"
 
 
 def docker_compose():
-    return fetch_program("docker-compose", "docker-compose")
+    return fetch_program("docker-compose=5.5.1", "docker-compose")
 
 
 def minio():
-    return find_program("minio-server", "minio")
+    return find_program("minio-server=2025.01.20.14.49.07", "minio")
 
 
 def strace():
-    return find_program("strace", "strace")
+    return find_program("strace=6.19", "strace")
 
 
 if __name__ == "__main__":
