@@ -7,7 +7,7 @@ name: tinywatch
 
 services:
   redis:
-    image: redis:7.2
+    image: redis:7.2.16-bookworm
     command:
       - redis-server
       - --requirepass
@@ -18,10 +18,11 @@ services:
       - noeviction
     ports: ["127.0.0.1:6379:6379"]
     volumes: ["redis:/data"]
+    logging: {driver: local}
     restart: unless-stopped
 
   tinywatch:
-    image: tinywatch:cpu
+    image: tinywatch:0.1.0-cpu
     build: {context: .., dockerfile: deploy/Dockerfile, target: cpu}
     command: [serve, --wait]
     environment:
@@ -31,7 +32,9 @@ services:
       TINYWATCH_MEDIA: /media
     ports: ["127.0.0.1:8470:8470"]
     volumes: ["./media:/media:ro", "home:/home/tinywatch"]  # for weights, evidence and gathered frames
-    shm_size: 4gb  # frames on their way to the detectors: at most 64 MB for each core
+    shm_size: 64gb  # only a cap: Ray wants room for 128 MB for each of the host's cores
+    ulimits: {nofile: 65536}
+    logging: {driver: local}  # unlike Docker's default, it has a bound
     init: true
     depends_on: [redis]
     healthcheck:

@@ -48,6 +48,15 @@ def test_both_images_run_quietly_as_a_user_and_get_all_that_the_package_needs():
     assert quiet.items() <= deployed.image_environment().items()
 
 
+def test_every_image_has_an_exact_version_and_ours_the_projects():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    text = "".join(one.read_text() for one in (DEPLOY / "Dockerfile", *DEPLOY.rglob("*.yaml")))
+    images = set(re.findall(r"(?:image:|FROM| -t) (?!base )(\S+)", text))
+    ours = {f"tinywatch:{version}-{target}" for target in ("cpu", "cuda")}
+    assert ours < images
+    assert all(re.fullmatch(r"(python|redis):\d+\.\d+\.\d+-[\w-]+", one) for one in images - ours)
+
+
 def test_compose_builds_the_images_targets_and_shows_its_ports_only_to_the_host():
     plain, on_gpu = deployed.compose(), deployed.compose("compose.gpu.yaml")
     assert [one["tinywatch"]["build"]["target"] for one in (plain, on_gpu)] == ["cpu", "cuda"]
@@ -91,7 +100,7 @@ def test_the_manifests_follow_the_schemas_and_agree_with_each_other():
         assert spec["authOptions"] == {"mode": "token", "secretName": "tinywatch"}
     for group in GROUPS:
         ray = group["template"]["spec"]["containers"][0]
-        assert ("nvidia.com/gpu" in ray["resources"]["limits"]) == ray["image"].endswith(":cuda")
+        assert ("nvidia.com/gpu" in ray["resources"]["limits"]) == ray["image"].endswith("-cuda")
         port = int(group["rayStartParams"]["node-manager-port"])
         assert ray["livenessProbe"]["tcpSocket"]["port"] == port
     (redis,) = manifests("redis")[1]["spec"]["template"]["spec"]["containers"]
@@ -182,12 +191,15 @@ def test_the_sidecars_command_has_rays_autoscaler_bring_nodes_and_take_them_back
             sidecar, machine.address
         )
         assert env["TINYWATCH_DEVICE"] == "cuda"
+        probe = sidecar["livenessProbe"]["exec"]["command"]
+        assert machine.run(probe, env).returncode == 1
         client.scale(3)
         # There is no real GPU here, and a camera is to run throughout.
         machine.start(
             deployed.in_image(sidecar["args"]), env | {"TINYWATCH_DEVICE": "cpu"}, "serve.log"
         )
         wait_until(lambda: "cannot join Ray" in machine.said("serve.log"))
+        assert machine.run(probe, env).returncode == 0, "a restart would not bring Ray"
         start_autoscaled_head(machine, env)
         wait_until(
             lambda: client.status().detectors_ready == 3,
@@ -198,7 +210,7 @@ def test_the_sidecars_command_has_rays_autoscaler_bring_nodes_and_take_them_back
         for name in "abc":
             client.add_stream(name, camera, model="toy")
             got.next_detections(name)
-        assert machine.run(sidecar["livenessProbe"]["exec"]["command"], env).returncode == 0
+        assert machine.run(probe, env).returncode == 0
         wait_until(lambda: [one.cpus for one in client.status().nodes if one.cpus] == [1], 70)
         for name in "abc":
             assert_none_missed(got.next_detections(name, 5))

@@ -20,14 +20,20 @@ spec:
     rayStartParams: {num-cpus: "0", node-manager-port: "6390"}
     template:
       spec:
-        securityContext: &user {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
+        securityContext: &user
+          runAsNonRoot: true
+          runAsUser: 10001
+          fsGroup: 10001
+          fsGroupChangePolicy: OnRootMismatch  # or each start walks through all the evidence
+        enableServiceLinks: false  # a Service called tinywatch would set TINYWATCH_PORT
+        terminationGracePeriodSeconds: 70  # for Ray, and after it for the sidecar
         shareProcessNamespace: true
         volumes:
           - {name: ray-logs, emptyDir: {}}
           - {name: home, persistentVolumeClaim: {claimName: tinywatch-home}}
         containers:
           - name: ray
-            image: tinywatch:cpu
+            image: tinywatch:0.1.0-cpu
             resources:
               limits: {cpu: "2", memory: 6Gi}
             startupProbe: &starting {tcpSocket: {port: 6390}, periodSeconds: 2, failureThreshold: 90}
@@ -37,7 +43,7 @@ spec:
         # A sidecar of this kind is restarted although Ray's pods never are.
         initContainers:
           - name: serve
-            image: tinywatch:cpu
+            image: tinywatch:0.1.0-cpu
             restartPolicy: Always
             args: [serve, --wait]
             env:
@@ -55,7 +61,12 @@ spec:
             resources:
               requests: {cpu: "1", memory: 1Gi}
             livenessProbe:
-              exec: {command: [tinywatch, status, --summary]}
+              exec:  # as it listens on loopback
+                command:
+                  - python
+                  - -c
+                  - from http.client import HTTPConnection as C; c = C('127.0.0.1', 8470);
+                    c.request('GET', '/healthz'); exit(c.getresponse().status != 200)
               initialDelaySeconds: 120
               periodSeconds: 30
               timeoutSeconds: 15
@@ -76,7 +87,7 @@ spec:
           tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
           containers:
             - name: ray
-              image: tinywatch:cuda
+              image: tinywatch:0.1.0-cuda
               resources:
                 limits: {cpu: "8", memory: 16Gi, nvidia.com/gpu: "1"}
               startupProbe: *starting
@@ -94,7 +105,7 @@ spec:
           securityContext: *user
           containers:
             - name: ray
-              image: tinywatch:cpu
+              image: tinywatch:0.1.0-cpu
               resources:
                 limits: {cpu: "8", memory: 8Gi}
               startupProbe: *starting

@@ -24,7 +24,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 999, fsGroup: 999}
       containers:
         - name: redis
-          image: redis:7.2
+          image: redis:7.2.16-bookworm
           args:
             - redis-server
             - --requirepass

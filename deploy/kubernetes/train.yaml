@@ -20,7 +20,7 @@ spec:
           volumes: [{name: media, persistentVolumeClaim: {claimName: media}}]
           containers:
             - name: ray
-              image: tinywatch:cuda
+              image: tinywatch:0.1.0-cuda
               resources:
                 limits: {cpu: "8", memory: 24Gi, nvidia.com/gpu: "1"}
               startupProbe: {tcpSocket: {port: 6390}, periodSeconds: 2, failureThreshold: 90}
