@@ -8,7 +8,7 @@ unexport VIDEO MODEL
 export DEMO_VIDEO := $(value VIDEO)
 export DEMO_MODEL := $(value MODEL)
 
-.PHONY: demo install test test-long lint bench bench-wide bench-service bench-api bench-cluster bench-training bench-learning bench-tracking accuracy gpu
+.PHONY: demo install test test-long test-install soak lint bench bench-wide bench-service bench-api bench-cluster bench-training bench-learning bench-tracking accuracy gpu
 
 demo: install
 	@$(BIN)/tinywatch demo --video="$$DEMO_VIDEO" --model="$$DEMO_MODEL"
@@ -27,6 +27,16 @@ test: install
 test-long: install
 	$(BIN)/python -m tests.programs
 	$(BIN)/python -m pytest -m long
+
+# Each way installs some 6 GB into a temporary folder.
+test-install: install
+	$(BIN)/python -m tests.install wheel $(OPTIONS)
+	$(BIN)/python -m tests.install git $(OPTIONS)
+	$(BIN)/python -m tests.install oldest $(OPTIONS)
+
+soak: install
+	$(BIN)/python -m tests.programs
+	$(BIN)/python -m tests.soak $(OPTIONS)
 
 # mypy, import-linter and editors cannot follow the mapping of folders in pyproject.toml.
 build/links/tinywatch:
