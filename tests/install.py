@@ -86,7 +86,7 @@ def install(way, python, folder):
     else:
         project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
         wanted = [f"{source}[dev]", *map(oldest, project["dependencies"])]
-    run(folder / "venv/bin/pip", "install", "--quiet", "--no-compile", *wanted)
+    run("nice", folder / "venv/bin/pip", "install", "--quiet", "--no-compile", *wanted)
     run(folder / "venv/bin/pip", "check")
     if way == "oldest":
         tests = [source / f"tests/test_{name}.py" for name in SAMPLE]
@@ -95,10 +95,10 @@ def install(way, python, folder):
 
 
 def try_commands(user):
-    write_video(user.home / "yard.mp4", crossing(600))
+    write_video(user.home / "yard.mp4", crossing(600, fps=25))
     shutil.copy(TOY, user.home / "toy")
     assert len(by_stream(user.run("detect", "yard.mp4", "--frames", "0:2"))["yard"]) == 2
-    user.run("learn", "yard.mp4", "--teacher", "toy", "--epochs", "12", "--out", "student")
+    user.run("learn", "yard.mp4", "--teacher", "toy", "--epochs", "6", "--out", "student")
     events = by_stream(user.run("detect", "yard.mp4", "--model", "student"))["yard"]
     assert [one["seq"] for one in events] == [*range(600)]
     assert {box["label"] for one in events for box in one["detections"]} == {"red", "blue"}

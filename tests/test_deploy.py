@@ -192,7 +192,7 @@ def test_the_sidecars_command_has_rays_autoscaler_bring_nodes_and_take_them_back
         )
         assert env["TINYWATCH_DEVICE"] == "cuda"
         probe = sidecar["livenessProbe"]["exec"]["command"]
-        assert machine.run(probe, env).returncode == 1
+        assert machine.start(probe, env, "probe.log").wait() == 1
         client.scale(3)
         # There is no real GPU here, and a camera is to run throughout.
         machine.start(
