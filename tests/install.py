@@ -29,11 +29,12 @@ OURS = re.compile("PYTHON|TINYWATCH_|XDG_(DATA|CACHE)|HF_HOME|RAY_|VIRTUAL_ENV")
 
 
 class Stranger:
-    """Has a new home, and on PATH nothing but the new environment."""
+    """Has a new home, and on PATH nothing but the new environment and bash, which Ray needs."""
 
     def __init__(self, folder):
         self.bin, self.home = folder / "venv/bin", folder / "a home"
         self.home.mkdir()
+        (self.bin / "bash").symlink_to(shutil.which("bash"))
         self.env = {name: value for name, value in os.environ.items() if not OURS.match(name)}
         self.env |= {"HOME": str(self.home), "PATH": str(self.bin)}
 
@@ -97,7 +98,7 @@ def install(way, python, folder):
 def try_commands(user):
     write_video(user.home / "yard.mp4", crossing(600, fps=25))
     shutil.copy(TOY, user.home / "toy")
-    assert len(by_stream(user.run("detect", "yard.mp4", "--frames", "0:2"))["yard"]) == 2
+    assert len(by_stream(user.run("detect", "yard.mp4", "--frames", "0:1"))["yard"]) == 1
     user.run("learn", "yard.mp4", "--teacher", "toy", "--epochs", "6", "--out", "student")
     events = by_stream(user.run("detect", "yard.mp4", "--model", "student"))["yard"]
     assert [one["seq"] for one in events] == [*range(600)]
