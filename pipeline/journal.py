@@ -146,7 +146,9 @@ def read_lines(file: BinaryIO, kind: type[Line]) -> Iterator[Line]:
             return
         try:
             yield kind.model_validate_json(line if line.endswith(b"\n") else b"")
-        except ValidationError:
+        except ValidationError as error:
+            if any(one["loc"] == ("version",) for one in error.errors()):
+                raise UsageError(f"{file.name} has the format of a later tinywatch") from None
             raise UsageError(f"{file.name} is not as `detect` wrote it") from None
 
 

@@ -108,8 +108,7 @@ def try_commands(user):
 def try_service(user):
     with user.start("serve", "--port", "0") as serve:
         try:
-            dashboard = serve.stdout.readline().split()[-1]
-            address, _, token = dashboard.partition("#token=")
+            address, token = serve.stdout.readline().split()[1], user.run("token").strip()
             user.run("streams", "add", "yard", "yard.mp4", "--model", "student")
             with caller(address, token) as http:
                 wait_until(lambda: http.get("streams/yard").json()["events"] == 600, 300)
@@ -117,7 +116,7 @@ def try_service(user):
                 page, errors = browser.new_page(), []
                 page.on("pageerror", lambda error: errors.append(error))
                 page.on("response", lambda one: one.status == 404 and errors.append(one.url))
-                page.goto(dashboard)
+                page.goto(f"{address}#token={token}")
                 page.get_by_text("yard").first.wait_for()
                 assert not errors
         finally:

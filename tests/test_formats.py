@@ -69,7 +69,7 @@ def with_later_manifest(path):
 
 
 def open_journal(folder, settings):
-    return closing(Journal(folder / "events.jsonl", Header(settings=settings), "toy", resume=True))
+    return closing(Journal(folder / "events.jsonl", Header(settings=settings), resume=True))
 
 
 def test_the_last_folder_is_of_todays_versions():
@@ -152,14 +152,17 @@ def test_files_of_a_later_format_are_refused(kept):
     trainer = trainer_of(Model.load(kept / "model").spec)
     with pytest.raises(TinywatchError, match=f"format version {LATER}"):
         checkpoint.restore(trainer, with_later_manifest(kept / "checkpoint"))
-    with pytest.raises(TinywatchError, match="later tinywatch"):
+    with pytest.raises(TinywatchError, match=f"format version is {LATER}"):
         Lesson.from_bytes(with_later_manifest(next(kept.rglob("*.lesson"))))
-    for name in "model.run/run.json", ".events.jsonl.job":
+    (standing := kept / "standing.json").write_text('{"version": 1}')
+    for name in standing, "model.run/run.json", ".events.jsonl.job":
         text = re.sub(r'(version": ?)\d+', rf"\g<1>{LATER}", (kept / name).read_text())
         (kept / name).write_text(text)
     with pytest.raises(TinywatchError, match=f"format version {LATER}"):
         RunFolder.of(kept / "model", None).record()
-    with pytest.raises(TinywatchError, match=r"events\.jsonl\.job"):
+    with pytest.raises(TinywatchError, match=r"standing\.json is of a later"):
+        Shelf(kept)
+    with pytest.raises(TinywatchError, match=r"events\.jsonl\.job has the format of a later"):
         open_journal(kept, {})
     assert (kept / name).read_text() == text
 

@@ -4,9 +4,11 @@ import logging
 import os
 import re
 import secrets
+import shlex
 import signal
 import site
 import socket
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -195,22 +197,35 @@ def _embedded(scratch: Path, store_bytes: int, trains: bool) -> Iterator[None]:
         clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         tokens.reset_cache()
         try:
+            folder = scratch / "r"  # not scratch itself: Ray opens it to everyone
             with _environment(private_home(scratch) | ROTATION | mark), _without_helpers(trains):
-                ray.init(
-                    "local",
-                    include_dashboard=False,
-                    object_store_memory=store_bytes,
-                    log_to_driver=False,
-                    logging_level=logging.CRITICAL,
-                    _temp_dir=str(scratch / "r"),  # not scratch itself: Ray opens it to everyone
-                    _system_config=dict(EMBEDDED_SYSTEM),  # Ray adds this run's paths to it
-                )
-            with swept(scratch / "r"):
+                _start(folder, store_bytes)
+            with swept(folder):
                 yield
         finally:
             ray.shutdown(wait_for_processes=True)
             ray_constants.ENABLE_RAY_CLUSTER = clusters_enabled
             tokens.reset_cache()
+
+
+def _start(folder: Path, store_bytes: int) -> None:
+    import ray
+
+    # Ray Train's workers start through a shell, to which Ray hands Python's path as it is.
+    python = shlex.quote(sys.executable)
+    try:
+        ray.init(
+            "local",
+            include_dashboard=False,
+            object_store_memory=store_bytes,
+            log_to_driver=False,
+            logging_level=logging.CRITICAL,
+            runtime_env=None if python == sys.executable else {"py_executable": python},
+            _temp_dir=str(folder),
+            _system_config=dict(EMBEDDED_SYSTEM),  # Ray adds this run's paths to it
+        )
+    except Exception as error:  # a start that times out raises just that
+        raise TinywatchError(f"Ray does not start: {in_short(str(error))[:300]}") from None
 
 
 def _without_helpers(trains: bool) -> Any:

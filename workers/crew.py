@@ -25,6 +25,7 @@ from tinywatch.workers.launch import Workload
 log = logging.getLogger(__name__)
 
 CALL_TIMEOUT_S = 60.0
+NO_START = "the machine is overloaded, or the Ray cluster has no room"
 
 
 class RemoteWorker:
@@ -70,7 +71,9 @@ def start_crew(
                 patience_s = SLOW.first_answer_s if job.slow else CALL_TIMEOUT_S
                 engine = ray.get(loads, timeout=patience_s)[0]
             except GetTimeoutError:
-                raise TinywatchError("the Ray cluster has no room for a detector") from None
+                raise TinywatchError(
+                    f"no detector has started in {patience_s:.0f} s: {NO_START}"
+                ) from None
             except RayError as error:
                 if not (on_gpu and device == "auto"):
                     raise

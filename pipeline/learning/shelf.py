@@ -50,8 +50,11 @@ class Shelf:
         """Those of other framings, kept while there is room, as the change may be undone."""
         self.standing = Standing()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with suppress(TinywatchError, FileNotFoundError):
-            self.standing = read_record(Standing, (folder / "standing.json").read_bytes())
+        if (path := folder / "standing.json").exists():
+            try:
+                self.standing = read_record(Standing, path.read_bytes())
+            except TinywatchError:
+                raise TinywatchError(f"{path} is of a later tinywatch, or damaged") from None
         for path in folder.glob(f"*{SUFFIX}"):
             with suppress(TinywatchError):
                 self._note(Lesson.from_bytes(content := path.read_bytes()), len(content))
