@@ -25,6 +25,7 @@ from tinywatch.model.boxes import iou
 from tinywatch.model.layout import Size
 from tinywatch.model.saved import Model
 from tinywatch.pipeline.store import Store
+from tinywatch.workers.node import is_alive
 
 SIZE = Size(256, 192)
 
@@ -325,12 +326,18 @@ def test_a_stream_that_crashes_its_worker_is_set_aside(service, client, got, rts
     assert "2 streams run apart" in service.run("status").stdout
 
 
-def test_a_controller_that_is_killed_is_started_again(service, client, got, rtsp, camera):
+@pytest.mark.parametrize(
+    "part", ["workers.control", pytest.param("raylet/raylet", marks=pytest.mark.long)]
+)
+def test_a_controller_or_ray_that_is_killed_is_started_again(
+    part, service, client, got, rtsp, camera
+):
     client.add_stream("gate", rtsp.url("scene"), model="toy")
     got.next_detections("gate")
     struck_s, (controller,) = time.time(), service.named("workers.control")
     family = controller.children(recursive=True)
-    controller.kill()
+    service.named(part)[0].kill()
+    wait_until(lambda: not is_alive(controller))
     assert_gone(family)
     got.next_change("gate", "stream.online", struck_s)
     assert [one.seq for one in got.detections["gate"]] == [*range(len(got.detections["gate"]))]

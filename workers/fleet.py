@@ -117,6 +117,8 @@ class RayFleet:
         alive = (one for one in states.node_states if one.status != WIRE.NodeStatus.DEAD)
         nodes = [self._node(one.node_id.hex(), one) for one in alive]
         ours = {node.name for node in nodes if node.id == self._here}
+        if not ours:  # an embedded Ray would stay without one, and a driver cannot change its node
+            raise TinywatchError("its Ray node is gone")
         return [node for node in nodes if node.name in ours or not self._this_machine_only]
 
     def _node(self, node_id: str, state: Any) -> Node:

@@ -69,7 +69,7 @@ class Soak:
                 kinds = choices()
                 deck = [one for one in deck if one in kinds] or dice.sample([*kinds], len(kinds))
                 name, own = deck.pop(), random.Random(dice.random())
-                print(f"{time.monotonic() - self._started_s:7.1f} s  {name}", flush=True)
+                print(f"{time.monotonic() - self._started_s:7.1f} s  {name}\n", end="", flush=True)
                 (self._amid_a_file if lane == "service" else self._plainly)(kinds[name], own)
                 self.struck[name] += 1
                 self._failed.wait(own.uniform(0, 8))
