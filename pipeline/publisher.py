@@ -41,24 +41,24 @@ class Publisher:
     def _publish(self, batch: list[Ready]) -> None:
         prepared = [self._ledger(one).prepare(one, items, last=last) for one, items, last in batch]
         lost = self._commit([commit for commit, _ in prepared]) if batch else []
-        now_s = time.time()
+        now_s = time.monotonic()
         for (stream, items, _), (_, last) in zip(batch, prepared, strict=True):
             if shots := [item for item in items if isinstance(item, Shot)]:
                 stream.counts.published += len(shots)
                 if not shots[0].audit:
-                    stream.counts.lag_s = now_s - shots[0].time.timestamp()
+                    stream.counts.lag_s = now_s - shots[0].taken_s + shots[0].age_s
                 if stream.live:
                     self._time(shots, now_s)
             if last or stream.claim in lost:
                 self._ledgers.pop(stream).close()
                 self._queues.remove(stream)
 
-    def _time(self, shots: list[Shot], wall_s: float) -> None:
-        now_s, add = time.monotonic(), self._queues.stages.add_frame
+    def _time(self, shots: list[Shot], now_s: float) -> None:
+        add = self._queues.stages.add_frame
         for one in shots:
             if one.sent_s and not one.audit:  # a teacher's frames go another way
                 ago_s = now_s - one.taken_s, now_s - one.sent_s, now_s - one.answered_s
-                add(wall_s - one.time.timestamp(), *ago_s)
+                add(ago_s[0] + one.age_s, *ago_s)
 
     def _ledger(self, stream: Stream) -> Ledger:
         if stream not in self._ledgers:

@@ -176,11 +176,12 @@ class Reader:
     def _shoot(self, frame: Frame, age_s: float = 0.0) -> Shot:
         stream, settings = self._stream, self._stream.settings
         arrived = datetime.now(UTC) - timedelta(seconds=age_s)
-        taped_s = time.monotonic() - age_s if stream.live else frame.pts_s
+        begun_s = time.monotonic()
         if settings.model.name != self._model:
             self._model = settings.model.name
             self._queues.announce(stream, stream.change(MODEL_CHANGED, model=self._model))
         shot = self._lens.shoot(frame, arrived, settings, live=stream.live)
+        shot.age_s = age_s + shot.taken_s - begun_s
         stream.counts.reading_s, stream.counts.on_gpu = time.thread_time(), is_on_gpu(frame.raw)
         if stream.watched:
             stream.decoded = Glimpse(frame)
@@ -189,7 +190,7 @@ class Reader:
         shot.original = frame if needed else None
         taping = self._taping
         if settings.evidence:
-            shot.main_cue, shot.cue = taping.cues(taped_s)
+            shot.main_cue, shot.cue = taping.cues(begun_s - age_s if stream.live else frame.pts_s)
         if settings.annotate or not stream.live:
             shot.other_bytes = taping.fresh_bytes + 2 * math.prod(frame.size) * bool(needed)
         taping.fresh_bytes = 0

@@ -135,6 +135,8 @@ class Shot:
     original: Frame | None = None
     """Kept only to be annotated, to be a snapshot or a preview, or to be shown to a teacher."""
     recorded_at: datetime | None = None
+    age_s: float = 0.0
+    """From reaching us until it was taken."""
     taken_s: float = field(default_factory=monotonic)
     queued_s: float = 0.0
     sent_s: float = 0.0

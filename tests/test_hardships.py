@@ -39,7 +39,10 @@ def test_a_clock_that_jumps_stops_no_camera_clip_or_sink(camera, toy_file, tmp_p
         Receiver() as receiver,
     ):
         client.add_stream("gate", camera, model=toy_file, clip=True, clip_after="1s")
-        client.add_sink("hook", receiver.url, types=["object.appeared"], format="picture")
+        client.add_stream("pupil", camera, learn=True, teacher="toy")
+        client.add_sink(
+            "hook", receiver.url, streams=["gate"], types=["object.appeared"], format="picture"
+        )
 
         def appeared():
             return [one for one in got.changes["gate"] if one.type == "object.appeared"]
@@ -50,6 +53,8 @@ def test_a_clock_that_jumps_stops_no_camera_clip_or_sink(camera, toy_file, tmp_p
             latest = got.next_detections("gate", 40)[-1]
             assert abs(latest.time.timestamp() - shift_s - time.time()) < 60
             assert len(appeared()) > before
+            got.next_detections("pupil", 2)
+            assert client.stream("gate").lag_s < 60
             for event in appeared()[before - 1 :]:
                 assert client.evidence(event.clip) and client.evidence(event.snapshot)
             count = len(appeared())

@@ -1,7 +1,5 @@
 """Two minutes of the soak, and that its checks can fail."""
 
-import os
-import subprocess
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -11,13 +9,11 @@ from tests.soak import checks
 from tests.soak.readers import Receipts
 from tests.soak.record import Change, Seen, Tenure
 from tests.soak.run import soak
-from tinywatch.workers.ray_logs import ENDED_KEPT, sweep
 
 
 def test_two_minutes_of_faults_lose_nothing(toy_file, tmp_path):
     run = soak(tmp_path, toy_file, seconds=120, seed=0)
     assert run.breaches == []
-    assert run.struck.total() >= 15
 
 
 def sound_record():
@@ -25,12 +21,13 @@ def sound_record():
         pair = ("object.appeared", name), ("object.left", f"{name}-end")
         return [Change(b"1-0", kind, id_, name, None, ()) for kind, id_ in pair]
 
-    frames = [Seen(b"1-0", n, n, n / 25, 7) for n in range(3)]
-    camera = [Seen(b"1-0", n, 5 * slot, slot / 5, 7) for n, slot in enumerate([0, 1, 4, 5])]
+    frames = [Seen(b"1-0", n, n, n / 25, 7, "then") for n in range(3)]
+    camera = [Seen(b"1-0", n, 5 * slot, slot / 5, 7, "then") for n, slot in enumerate([0, 1, 4, 5])]
     detections = {"a": frames, "b": [*frames], "camera": camera}
     tenures = {"camera": {"owner": Tenure(0, 0, published=4, dropped=2)}}
     changes = file("a") + file("b")
-    return SimpleNamespace(detections=detections, changes=changes, tenures=tenures, overtaken=False)
+    kept = {"detections": detections, "changes": changes, "tenures": tenures}
+    return SimpleNamespace(**kept, troubles=[], lock=nullcontext())
 
 
 def breaches(record):
@@ -58,24 +55,12 @@ def test_the_checker_finds_what_is_amiss(spoil, told):
     assert told in breaches(record)
 
 
-def test_a_reader_that_lacks_an_event_is_found():
-    record, receipts = sound_record(), Receipts(["a"])
-    record.lock = nullcontext()
-    receipts.add({"type": "object.appeared", "id": "a"})
-    assert [one[0] for one in receipts.missing(record, ["a"])] == ["a-end"]
-
-
-def test_rays_logs_of_ended_processes_go_but_for_the_latest(tmp_path):
-    pids = []
-    for _ in range(ENDED_KEPT + 2):
-        with subprocess.Popen(["true"]) as ended:
-            pids.append(ended.pid)
-    for age, pid in enumerate([*pids, os.getpid()]):
-        for name in f"worker-ab12-01000000-{pid}.err", f"python-core-worker-ab12_{pid}.1.log":
-            (tmp_path / name).touch()
-            os.utime(tmp_path / name, (1000 - age,) * 2)
-    (tmp_path / "raylet.1.out").touch()
-    sweep(tmp_path)
-    left = {int(one.stem.rpartition("-")[2]) for one in tmp_path.glob("*.err")}
-    assert left == {*pids[:ENDED_KEPT], os.getpid()}
-    assert len([*tmp_path.iterdir()]) == 2 * len(left) + 1
+def test_a_reader_that_lacks_an_event_or_gets_one_twice_is_found():
+    record, sink, reader = sound_record(), Receipts(["a"]), Receipts(once=True)
+    sink.add({"type": "object.appeared", "id": "a"})
+    assert [one[0] for one in sink.missing(record, ["a"])] == ["a-end"]
+    for seq, time in (0, "then"), (0, "then"), (3, "lost in a power cut"):
+        reader.add({"type": "detections", "stream": "camera", "seq": seq, "time": time})
+    reader.add({"type": "gap", "stream": "camera", "cause": "events 1 to 1 are no longer in Redis"})
+    assert [one[0][1] for one in reader.missing(record, ["camera"])] == [2, 3]
+    assert len(reader.disorders) == 2

@@ -21,7 +21,7 @@ from urllib.parse import urlsplit
 
 from tinywatch.model.errors import TinywatchError, UsageError
 from tinywatch.model.reference import SLOW_MODEL_BYTES
-from tinywatch.workers.ray_logs import ROTATION, swept
+from tinywatch.workers.ray_logs import SMALL_LOGS, swept
 from tinywatch.workers.reaper import reaper
 
 JOIN_TIMEOUT_S = 5
@@ -198,7 +198,7 @@ def _embedded(scratch: Path, store_bytes: int, trains: bool) -> Iterator[None]:
         tokens.reset_cache()
         try:
             folder = scratch / "r"  # not scratch itself: Ray opens it to everyone
-            with _environment(private_home(scratch) | ROTATION | mark), _without_helpers(trains):
+            with _environment(private_home(scratch) | SMALL_LOGS | mark), _without_helpers(trains):
                 _start(folder, store_bytes)
             with swept(folder):
                 yield

@@ -21,7 +21,7 @@ from tinywatch.model.learning.lesson import Lesson, View
 from tinywatch.model.learning.mining import DOUBTFUL, doubts, most_doubtful
 from tinywatch.model.selection import detect_all
 from tinywatch.pipeline.learning.library import Library
-from tinywatch.pipeline.learning.study import MAX_EPOCHS, Examined, Round, canvases
+from tinywatch.pipeline.learning.study import MAX_EPOCHS, Examined, Round
 from tinywatch.pipeline.learning.syllabus import (
     RISE,
     Split,
@@ -32,6 +32,7 @@ from tinywatch.pipeline.learning.syllabus import (
     share_to_hold,
     varied,
 )
+from tinywatch.pipeline.learning.viewing import canvases
 from tinywatch.workers.cluster import explain
 from tinywatch.workers.learn_round import examine_fitted, fit_student
 from tinywatch.workers.learn_wishes import Wishes

@@ -23,7 +23,7 @@ from tinywatch.workers.cluster import (
     reach,
     split_address,
 )
-from tinywatch.workers.ray_logs import ROTATION, swept
+from tinywatch.workers.ray_logs import SMALL_LOGS, swept
 from tinywatch.workers.reaper import reaper
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ STARTED = "Ray runtime started"
 SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "PYTHONUNBUFFERED": "1",
-    **ROTATION,
+    **SMALL_LOGS,
     # Ray then gives up a silent node in 20 s, and not in over a minute. Streams move long before.
     "RAY_health_check_period_ms": "1000",
     "RAY_health_check_timeout_ms": "3000",

@@ -11,7 +11,13 @@ from pathlib import Path
 
 import psutil
 
-ROTATION = {"RAY_ROTATION_MAX_BYTES": str(64 << 10), "RAY_ROTATION_BACKUP_COUNT": "1"}
+SMALL_LOGS = {
+    "RAY_ROTATION_MAX_BYTES": str(64 << 10),
+    "RAY_ROTATION_BACKUP_COUNT": "1",
+    # Four more files for each round of learning, with no pid in their names.
+    "RAY_TRAIN_ENABLE_CONTROLLER_STRUCTURED_LOGGING": "0",
+    "RAY_TRAIN_ENABLE_WORKER_STRUCTURED_LOGGING": "0",
+}
 ENDED_KEPT = 8  # processes, whose last words may explain a crash
 SWEEP_EVERY_S = 30.0
 PID = re.compile(r"[-_]([0-9]+)(\.[0-9]+)?\.(log|out|err)")

@@ -12,7 +12,7 @@ from tinywatch.model.errors import TinywatchError
 from tinywatch.model.learning.lesson import Box, Lesson, View, boxes_of, teaching_query
 from tinywatch.model.saved import AnyModel
 from tinywatch.pipeline.dispatch import SLOW
-from tinywatch.pipeline.learning.study import canvases
+from tinywatch.pipeline.learning.viewing import canvases
 from tinywatch.workers.cluster import Room, explain, slow_detectors
 from tinywatch.workers.train_nodes import TEACHERS_GPU_SHARE
 

@@ -23,7 +23,7 @@ from tinywatch.model.picture_file import PictureFile
 from tinywatch.model.tensorboard import events_file
 from tinywatch.model.training import Trainer, choose_device
 from tinywatch.pipeline.footage import open_pictures
-from tinywatch.pipeline.learning.study import scaled
+from tinywatch.pipeline.learning.viewing import scaled
 from tinywatch.workers.storage import CHECKPOINT, TENSORBOARD
 from tinywatch.workers.train_board import Fitted, Job
 from tinywatch.workers.train_group import joined

@@ -59,7 +59,7 @@ export async function send(method, route, body) {
   return response.status === 204 ? null : response.json();
 }
 
-const sleep = ms => new Promise(done => setTimeout(done, ms));
+export const sleep = ms => new Promise(done => setTimeout(done, ms));
 
 async function visible() {
   while (document.hidden) await new Promise(done => document.addEventListener("visibilitychange", done, { once: true }));

@@ -6,7 +6,7 @@ import { button, card, facts, h, icon, meter, number, pill, redraw, sentence, to
 import { Editor, scrubber } from "./editor.js";
 import { EventList, SIGHTINGS } from "./events.js";
 import { settingsDialog } from "./settings.js";
-import { isFile, rates } from "./wall.js";
+import { drops, isFile, rates } from "./stream.js";
 
 const PHASES = {
   gathering: "The teacher serves, and gathers frames for a first model.",
@@ -17,7 +17,6 @@ const PHASES = {
 const CHART_EVERY = 3; // polls
 
 function health(stream) {
-  const drops = Object.entries(stream.dropped_by_cause).filter(([, count]) => count);
   const share = stream.expected_frames && stream.frame / stream.expected_frames;
   return [
     stream.cause && h("p", { class: `note ${stream.state}` }, sentence(stream.cause)),
@@ -26,7 +25,7 @@ function health(stream) {
       ["Node", stream.node],
       ["Frames in", stream.node && `${number(stream.fps_in, 1)} a second`],
       ["Progress", share ? meter(share, "Progress") : null],
-      ["Dropped", stream.node && (drops.map(([cause, count]) => `${number(count)} by ${cause}`).join(", ") || "None")],
+      ["Dropped", stream.node && (drops(stream.dropped_by_cause) || "None")],
       ["Reconnects", stream.reconnects || null],
       ["Last error", stream.last_error !== stream.cause && stream.last_error],
       ["Evidence", stream.evidence_trouble],

@@ -2,6 +2,7 @@
 
 import { get, path, poll, send, session } from "./api.js";
 import { button, card, counted, field, form, h, meter, number, pill, put, redraw, select, sentence, table, toast } from "./dom.js";
+import { drops } from "./stream.js";
 
 const MODES = [["auto", "One for each GPU or core"], ["count", "A fixed number"], ["range", "Follow the load"]];
 
@@ -10,14 +11,14 @@ const figure = (title, value, detail, gauge) =>
 
 function figures(status, { total, states, totals }) {
   const { detectors_ready: ready, detectors_wanted: wanted, detectors_busy: busy, redis_used_mb: used, redis_limit_mb: limit } = status;
-  const drops = Object.entries(totals.dropped_by_cause).filter(([, count]) => count);
+  const dropped = Object.values(totals.dropped_by_cause).reduce((sum, count) => sum + count, 0);
   const learning = status.learning_budget?.total;
   const gauge = (share, label) => meter(share, label, share > 0.85 ? "bad" : "");
   return [
     figure("Detectors", `${ready} of ${wanted}`, status.engines.join("; ") || status.detectors),
     figure("Load", ready ? `${number((100 * busy) / ready)}%` : "–", `${number(busy, 2)} detectors busy${learning ? `, and up to ${number(learning, 1)} for learning` : ""}`, gauge(ready && busy / ready, "Load")),
     figure("Frames a second", number(totals.fps_out), `${number(states.online ?? 0)} of ${counted(total, "stream")} online`),
-    figure("Dropped frames", number(drops.reduce((sum, [, count]) => sum + count, 0)), drops.map(([cause, count]) => `${number(count)} by ${cause}`).join(", ") || "Since each stream started"),
+    figure("Dropped frames", number(dropped), drops(totals.dropped_by_cause) || "Since each stream started"),
     limit && figure("Redis", `${number(used)} MB`, `of ${number(limit)} MB`, gauge(used / limit, "Redis's memory")),
   ];
 }

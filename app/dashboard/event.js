@@ -1,6 +1,6 @@
 // One event: its card, its snapshot and clip, and calling it false.
 
-import { blob, now, path, send, session } from "./api.js";
+import { blob, now, path, send, session, sleep } from "./api.js";
 import { button, dialog, facts, h, icon, number, put, save, sentence, toast } from "./dom.js";
 import { Screen } from "./screen.js";
 
@@ -39,7 +39,7 @@ async function evidence(event, name, signal) {
     } catch (error) {
       if (error.status !== 404 || tries > 70 || now() - Date.parse(event.time) > FRESH_MS) throw error;
     }
-    await new Promise(done => setTimeout(done, tries ? 1000 : 300));
+    await sleep(tries ? 1000 : 300);
   }
 }
 

@@ -4,19 +4,10 @@ import { blob, follow, get, path, poll, query, session } from "./api.js";
 import { arrange, button, empty, h, icon, number, pill, put, redraw } from "./dom.js";
 import { Screen } from "./screen.js";
 import { addDialog } from "./settings.js";
+import { rates } from "./stream.js";
 
 const PAGE = 16;
 const STATES = ["online", "degraded", "offline", "connecting", "waiting", "failed", "finished"];
-
-export const isFile = stream => stream.source.startsWith("/");
-
-export function rates(stream) {
-  if (stream.state === "finished") return `${number(stream.events)} frames`;
-  if (!stream.fps_out && !["online", "degraded"].includes(stream.state)) return "";
-  const share = stream.expected_frames && `${number((100 * stream.frame) / stream.expected_frames)}%`;
-  const lag = stream.lag_s != null && `${number(1000 * stream.lag_s)} ms`;
-  return [`${number(stream.fps_out, 1)} fps`, lag || share].filter(Boolean).join(" · ");
-}
 
 class Tile {
   screen = new Screen();

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from tinywatch.pipeline.cluster.lasting import Lasting
 from tinywatch.pipeline.cluster.places import Goal, Places
 from tinywatch.pipeline.cluster.records import Bundle, Node, Post, Pulse
 from tinywatch.pipeline.cluster.roster import Loss, Member, Roster
@@ -66,7 +67,7 @@ class Reconciler:
         """How many detectors the streams keep busy, or would if they dropped nothing."""
         self.request: dict[Bundle, int] = {}
         """The size that Ray's autoscaler is to give the cluster."""
-        self._lacking_since_s: float | None = None
+        self._lacking = Lasting(LACKING_S)
         self._detectors = Detectors(self.roster, device)
         self._dealt: tuple[dict[str, str], dict[str, str]] | None = None
 
@@ -115,10 +116,7 @@ class Reconciler:
         for one, lacking in (shape, unplaced), (CORE, cores):
             if lacking > 0:
                 wanted |= Counter({(one.unit, one.amount): sum(map(one.fitting, nodes)) + lacking})
-        if not wanted or self._lacking_since_s is None:
-            self._lacking_since_s = now_s if wanted else None
-        lasting = self._lacking_since_s is not None and now_s - self._lacking_since_s >= LACKING_S
-        self.request = dict(wanted) if lasting else {}
+        self.request = dict(wanted) if self._lacking.holds(now_s, bool(wanted)) else {}
 
     def _deal(self, serving: list[Member]) -> dict[str, Team]:
         members = self.roster.members.values()

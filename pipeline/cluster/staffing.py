@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from tinywatch.pipeline.cluster.lasting import Lasting
 from tinywatch.pipeline.cluster.records import Node
 from tinywatch.pipeline.cluster.roster import Roster
 from tinywatch.pipeline.placement import ROOMY
@@ -24,7 +25,7 @@ class Staffing:
         self._roster = roster
         self.resting: set[str] = set()
         """The nodes that we leave idle, so that Ray's autoscaler takes them back."""
-        self._spare_since_s: float | None = None
+        self._spare = Lasting(SPARE_FOR_S)
 
     def step(
         self, now_s: float, nodes: Sequence[Node], needed: Collection[str], load_cores: float
@@ -42,11 +43,9 @@ class Staffing:
             if idle and node.cpus and load_cores <= SPARE_BELOW * (cores - node.cpus):
                 spare.append(node.id)
                 cores -= node.cpus
-        if not spare or self._spare_since_s is None:
-            self._spare_since_s = now_s if spare else None
-        elif now_s - self._spare_since_s >= SPARE_FOR_S:
+        if self._spare.holds(now_s, bool(spare)):
             self.resting.update(spare)
-            self._spare_since_s = None
+            self._spare = Lasting(SPARE_FOR_S)
         self._hire(now_s, nodes)
 
     def _hire(self, now_s: float, nodes: Sequence[Node]) -> None:

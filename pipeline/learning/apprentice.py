@@ -71,8 +71,8 @@ class Apprentice:
         thumbnail = thumbnail_of(shot.picture)
         reported = None if found is None else boxes_of(found, shot.settings.model.classes)
         with self.lock:
-            if frame and at_s > self._latest_s - 0.1:  # or a later chunk has overtaken its own
-                self._latest_s = at_s
+            if frame and shot.taken_s > self._latest_s - 0.1:  # or a later chunk has overtaken it
+                self._latest_s = shot.taken_s
                 self.attention.see(time.monotonic(), (shot, frame), thumbnail, reported)
                 if shot.settings.framing != self._album.framing:
                     self._album = Album(self.stream.claim.stream, shot.settings.framing)
@@ -112,11 +112,9 @@ class Apprentice:
         view = View.of(picture, name, shot.time.timestamp(), shot.frame, framing=framing)
         seen = Lesson(view, boxes_of(found, teacher.model.classes, teacher.min_scores))
         answer = vetoed(seen, self._vetoes, lambda: picture)
-        published = [box for box in answer.sure if box.name.casefold() in teacher.wanted]
         least = shot.settings.query.min_score if shot.settings.teacher_serves else None
-        if least is not None:
-            boxes = (box for box in answer.boxes if box.name.casefold() in teacher.wanted)
-            published = [box for box in boxes if box.score >= least]
+        good = answer.sure if least is None else [one for one in answer.boxes if one.score >= least]
+        published = [box for box in good if box.name.casefold() in teacher.wanted]
         with self.lock:
             worth_it = self.attention.hear(time.monotonic(), question, answer, [*teacher.wanted])
             unseen = [box for box in published if not overlap(box, question.reported or ())]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tinywatch.pipeline.learning.records import Allowance, Budget, Phase
 
-FULL = 0.85
+MOST_BUSY = 0.85
 LEAST_SHARE = 0.1  # of a cluster that has no room, so that it can still learn its way out
 AUDIT_SHARE = 0.15
 TRAINING_SHARE = 0.6
@@ -15,7 +15,7 @@ BURST_S = 5.0
 
 def total_of(detectors: int, busy: float) -> float:
     """What the streams leave of the detectors. On CPUs, `busy` counts their decoding too."""
-    return max(LEAST_SHARE * detectors, FULL * detectors - busy)
+    return max(LEAST_SHARE * detectors, MOST_BUSY * detectors - busy)
 
 
 def most_rounds(total: float) -> int:
@@ -61,7 +61,8 @@ class Purse:
         self._earned_s: float | None = None
 
     def can_pay(self, now_s: float) -> bool:
-        passed_s, self._earned_s = now_s - (self._earned_s or now_s), now_s
+        passed_s = 0 if self._earned_s is None else now_s - self._earned_s
+        self._earned_s = now_s
         most_s = max(BURST_S * self.rate, 2 * self._cost_s)
         self._credit_s = min(most_s, self._credit_s + passed_s * self.rate)
         return self._credit_s > 0 and self.calls < math.ceil(self.rate)

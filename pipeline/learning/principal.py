@@ -1,10 +1,11 @@
 """The service's learner: keeps gathered frames, has rounds run, and shares the budget out."""
 
 import logging
+import time
 from pathlib import Path
 
 from tinywatch.model.errors import TinywatchError
-from tinywatch.model.learning.lesson import Lesson
+from tinywatch.model.learning.lesson import Lesson, View
 from tinywatch.pipeline import keys
 from tinywatch.pipeline.learning import budget
 from tinywatch.pipeline.learning.records import Bulletin, Phase
@@ -77,7 +78,7 @@ class Principal:
     def _shelve(self, progress: dict[str, Progress]) -> None:
         for content in self._store.redis.lpop(keys.LESSONS, MAX_IN_TRANSIT) or ():
             view = (lesson := Lesson.from_bytes(content)).view
-            if view.source in self._pupils and view.at_s * 1000 >= progress[view.source].added_ms:
+            if view.source in self._pupils and not _is_of_a_namesake(view, progress[view.source]):
                 pupil = self._pupils[view.source]
                 if view.framing != pupil.shelf.standing.framing:
                     self._rounds.follow_framing(pupil)
@@ -120,3 +121,8 @@ class Principal:
         if pupil in self._rounds.running:
             return "training"
         return self._trouble or pupil.lacking or pupil.shelf.standing.note
+
+
+def _is_of_a_namesake(view: View, stream: Progress) -> bool:
+    """Of a stream that was removed. If this one seems not yet added, the clock was set back."""
+    return view.at_s < stream.added_ms / 1000 <= time.time()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from tinywatch.model.errors import TinywatchError
 from tinywatch.model.framing import Framing
@@ -14,7 +14,7 @@ from tinywatch.model.learning.lesson import Lesson, room_for
 from tinywatch.model.learning.scenes import by_variety
 from tinywatch.model.saved import Model
 from tinywatch.model.userfile import write_whole
-from tinywatch.pipeline.store import FORMAT_VERSION, read_record
+from tinywatch.pipeline.store import FORMAT_VERSION
 
 MAX_LESSONS = 600
 MAX_BYTES = 48 << 20
@@ -23,8 +23,11 @@ NEWEST_KEPT = 0.2
 SUFFIX = ".lesson"
 
 
-class Standing(BaseModel, frozen=True):
+class _Versioned(BaseModel, frozen=True):
     version: int = FORMAT_VERSION
+
+
+class Standing(_Versioned, frozen=True):
     arch: str = FAST
     studied_s: float = 0.0
     """The time of the newest frame that a round has had."""
@@ -50,11 +53,11 @@ class Shelf:
         """Those of other framings, kept while there is room, as the change may be undone."""
         self.standing = Standing()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if (path := folder / "standing.json").exists():
-            try:
-                self.standing = read_record(Standing, path.read_bytes())
-            except TinywatchError:
-                raise TinywatchError(f"{path} is of a later tinywatch, or damaged") from None
+        with suppress(FileNotFoundError, ValidationError):  # then its rounds begin anew
+            content = (path := folder / "standing.json").read_bytes()
+            if _Versioned.model_validate_json(content).version != FORMAT_VERSION:
+                raise TinywatchError(f"{path} is of a later tinywatch")
+            self.standing = Standing.model_validate_json(content)
         for path in folder.glob(f"*{SUFFIX}"):
             with suppress(TinywatchError):
                 self._note(Lesson.from_bytes(content := path.read_bytes()), len(content))

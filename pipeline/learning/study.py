@@ -6,25 +6,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import av
-
 from tinywatch.model.arrays import Picture
 from tinywatch.model.dataset import Sample
 from tinywatch.model.decoding import Detections, Query
 from tinywatch.model.evaluation import Evaluation, evaluation_of
 from tinywatch.model.framed import as_tiles
 from tinywatch.model.framing import Framing
-from tinywatch.model.layout import FAST, Size
+from tinywatch.model.layout import FAST
 from tinywatch.model.learning.gate import PART_BAR, Verdict, agreement, judge
 from tinywatch.model.learning.grouping import scenes_of, typical
-from tinywatch.model.learning.lesson import Box, Lesson, boxes_of, decode_jpeg, overlap
+from tinywatch.model.learning.lesson import Box, Lesson, boxes_of, overlap
 from tinywatch.model.learning.mining import HIT_IOU, mistakes
 from tinywatch.model.learning.scenes import known_scenes, likeness, unpack
 from tinywatch.model.outcome import Loss
 from tinywatch.model.recipe import Recipe, choose_spec
-from tinywatch.model.saved import AnyModel, History, Model
+from tinywatch.model.saved import History, Model
 from tinywatch.model.selection import choose_iou, detect_all, select
-from tinywatch.pipeline.frames import Frame, Orientation, Scaler
+from tinywatch.pipeline.learning.viewing import canvases
 
 MAX_EPOCHS = 200
 FALSE_ALARM_SHARE = 0.15  # of the pictures trained on, at least, once a user has marked some
@@ -59,21 +57,6 @@ class Examined:
     evaluation: Evaluation
     """Against the teacher, on the held-out frames."""
     serving_agreement: float = 0.0
-
-
-def scaled(jpegs: Sequence[bytes], size: Size) -> Iterator[Picture]:
-    """By the scaler that serves, whose pictures differ a little from Pillow's."""
-    scaler = Scaler()
-    for jpeg in jpegs:
-        raw = av.VideoFrame.from_ndarray(decode_jpeg(jpeg), "rgb24")
-        yield scaler.picture(Frame(raw, Orientation(), 0, 0), size)
-
-
-def canvases(jpegs: Sequence[bytes], model: AnyModel) -> Iterator[Picture]:
-    """Views of a region, at the size for the model's tiles."""
-    if not model.input_size:
-        return map(decode_jpeg, jpegs)
-    return scaled(jpegs, model.framing.canvas_of(model.input_size))
 
 
 def prepare(round_: Round) -> tuple[Recipe, list[Sample]]:

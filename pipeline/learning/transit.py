@@ -11,8 +11,8 @@ MAX_BYTES_IN_TRANSIT = 48 << 20
 
 @redis_errors()
 def send_lesson(store: Store, lesson: Lesson) -> None:
+    """While no learner takes them, only marked ones pile up: a camera soon offers other frames."""
     content = lesson.to_bytes()
     most = min(MAX_IN_TRANSIT, 1 + MAX_BYTES_IN_TRANSIT // len(content))
-    with store.redis.pipeline(transaction=False) as pipe:
-        pipe.rpush(keys.LESSONS, content).ltrim(keys.LESSONS, -most, -1)
-        pipe.execute()
+    if lesson.marked or store.redis.llen(keys.LESSONS) < most:
+        store.redis.rpush(keys.LESSONS, content)

@@ -12,8 +12,7 @@ def check_numbers(record):
         wrong = (place for place, one in enumerate(events) if one.seq != place)
         if (place := next(wrong, None)) is not None:
             yield f"{name}: seq {events[place].seq} stands where {place} belongs"
-    if record.overtaken:
-        yield "changes of state were trimmed before the checker had read them"
+    yield from record.troubles
 
 
 def check_files(record, names, frames):
@@ -26,7 +25,7 @@ def check_files(record, names, frames):
         events, undisturbed = record.detections[name], record.detections[names[0]]
         if [one.frame for one in events] != [*range(frames)]:
             yield f"{name}: its {len(events)} events are not its {frames} frames, once and in order"
-        elif [one[1:] for one in events] != [one[1:] for one in undisturbed]:
+        elif [one[1:-1] for one in events] != [one[1:-1] for one in undisturbed]:
             yield f"{name}: its boxes or tracks differ from an undisturbed run's"
         elif told[name] != told[names[0]]:
             yield f"{name}: its objects' events or its end differ from an undisturbed run's"
@@ -70,6 +69,10 @@ def drops(record, names):
 
 
 def check_drops(record, names):
+    for name in names:
+        judged = sum(one[1] for one in drops(record, [name]))
+        if not judged > len(record.detections[name]) / 3:
+            yield f"{name}: the counts of drops cover only {judged} of its events"
     for name, _, missing, counted in drops(record, names):
         if missing > counted:
             yield f"{name}: {missing} frames are missing under one owner, which counted {counted}"

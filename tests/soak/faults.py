@@ -1,5 +1,6 @@
 """Each fault strikes, lasts a while, and is taken back. `rig` has the work, site and readers."""
 
+import os
 import signal
 import time
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from tinywatch.pipeline.cluster.places import SET_ASIDE
 
 WORKER, DETECTOR = "ray::StreamWorkerActor", "ray::DetectorActor"
 CONTROLLER, SERVE = "workers.control", "tinywatch serve"
+NOT_NOW = "what a fault returns that had nothing to strike"
 
 
 def last(dice, longest_s=12):
@@ -125,12 +127,14 @@ def roll_model_back(rig, dice):
 
 
 def stop_subscriber(how, rig, dice):
+    rig.readers.archive.check()
     rig.readers.archive.stop(how)
     last(dice, 5)
     rig.readers.archive.start()
 
 
 def freeze_subscriber(rig, dice):
+    rig.readers.archive.check()
     with frozen(psutil.Process(rig.readers.archive.process.pid)):
         last(dice)
 
@@ -155,6 +159,13 @@ def freeze_broker(rig, dice):
 def kill(part, rig, dice):
     with suppress(psutil.Error):
         victim(rig, dice, part).kill()
+
+
+def kill_if_there(part, rig, dice):
+    for one in rig.site.processes(part):
+        with suppress(psutil.Error):
+            return one.kill()
+    return NOT_NOW
 
 
 def freeze(part, longest_s, rig, dice):
@@ -198,6 +209,7 @@ def restart_redis(how, rig, dice):
     with rig.work.editing:
         time.sleep(1.1)  # so that what the operator has asked for is on disk
         with rig.site.without_redis(how):
+            rig.work.record.may_lose = how == signal.SIGKILL
             last(dice, 4)
 
 
@@ -208,6 +220,7 @@ def cut_power_of_redis(rig, dice):
         synced = journal.stat().st_size
         last(dice, 2)
         with rig.site.without_redis(signal.SIGKILL):
+            rig.work.record.may_lose = True
             if journal == rig.site.journal:
                 with journal.open("r+b") as file:
                     file.truncate(dice.randint(synced, journal.stat().st_size))
@@ -224,6 +237,17 @@ def fill_redis(rig, dice):
     redis.config_set("maxmemory", 1)
     last(dice, 6)
     redis.config_set("maxmemory", before)
+
+
+def fill_disk(rig, dice):
+    if not os.path.ismount(rig.site.disk):
+        return NOT_NOW
+    with suppress(OSError), (rig.site.disk / "ballast").open("wb", 0) as ballast:
+        while True:
+            ballast.write(bytes(1 << 20))
+    last(dice)
+    (rig.site.disk / "ballast").unlink()
+    return None
 
 
 def drop_redis_clients(rig, dice):
@@ -277,7 +301,8 @@ def drain(rig, dice):
 
 WAYS = [proxy.CUT, proxy.STALL, proxy.SLUGGISH, proxy.CORRUPT, proxy.LOSS, proxy.NO_VIDEO]
 WAYS += [proxy.FROZEN_CLOCK, proxy.CRAWLING_CLOCK, proxy.CLOCK_BACK]
-ANSWERS = [receivers.HANG, receivers.TRICKLE, receivers.CUT, 500, 503, 401]
+ANSWERS = [receivers.HANG, receivers.TRICKLE, receivers.ENDLESS, receivers.CUT]
+ANSWERS += [302, 401, 404, 429, 500, 503]
 
 OF_SOURCES = {f"camera: {one}": partial(spoil_way, one) for one in WAYS} | {
     "camera: switched off": switch_off,
@@ -302,7 +327,7 @@ OF_REDIS = {
     "Redis killed": partial(restart_redis, signal.SIGKILL),
     "Redis loses power": cut_power_of_redis,
     "Redis frozen": freeze_redis,
-    "Redis full": fill_redis,
+    "Redis's disk full": fill_disk,
     "Redis drops its clients": drop_redis_clients,
 }
 OF_MEMBERS = {
@@ -311,7 +336,10 @@ OF_MEMBERS = {
     "stream worker killed": partial(kill, WORKER),
     "stream worker frozen": partial(freeze, WORKER, 12),
     "a stream crashes its worker": crash_on_one_stream,
+    "teacher killed": partial(kill_if_there, "tinywatch.pipeline.annex"),
+    "training killed": partial(kill_if_there, "ray::RayTrainWorker"),
     "scaled down and up": scale,
+    "Redis full": fill_redis,  # it empties the history, which is to fill in the last phase
 }
 OF_CONTROL = {
     "controller killed": partial(kill, CONTROLLER),

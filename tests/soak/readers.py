@@ -1,6 +1,7 @@
 """Those who read the events, in each way that there is, and keep a receipt for each."""
 
 import json
+import re
 import signal
 import subprocess
 import threading
@@ -12,46 +13,64 @@ import httpx2 as httpx
 
 from tests.api import messages
 from tests.command import TINYWATCH, wait_until
-from tests.receivers import Broker, Receiver
+from tests.receivers import ENDLESS, Broker, Receiver
 from tinywatch.pipeline import Client
+from tinywatch.pipeline.events import to_millisecond
 
 SINK_TYPES = ["object.*", "zone.*", "line.*", "stream.*", "gap"]
 TOLD_WITHIN_S = 90
 
 
 class Receipts:
-    def __init__(self, streams=None):
-        """A sink gets only the changes of these `streams`."""
+    def __init__(self, streams=None, *, once=False):
+        """A sink gets only the changes of these `streams`. Without a group, each comes `once`."""
         self.streams = streams
         self.got = set()
         self.gaps = []
+        self.disorders = []
+        self._once = once
+        self._next = {}
 
     def add(self, event):
+        stream, seq = event.get("stream"), event.get("seq")
         if event["type"] == "gap":
-            self.gaps.append((time.time(), event["stream"]))
-        else:
-            self.got.add(event.get("id") or (event["stream"], event["seq"]))
+            self.gaps.append((time.time(), stream, event["cause"]))
+            self._next.pop(stream, None)
+            return
+        receipt = event.get("id") or (stream, seq, event["time"])
+        in_turn = event["type"] != "detections" or self._next.get(stream, seq) == seq
+        if self._once and not in_turn:
+            self.disorders.append(receipt)
+        if event["type"] == "detections":
+            self._next[stream] = seq + 1
+        self.got.add(receipt)
 
     def missing(self, record, names):
         """Of the streams with these `names`: the events that it lacks, and was told no gap of."""
-        return [one for one in self.lacking(record, names) if not self._was_told(*one[1:])]
+        return [one for one in self.lacking(record, names) if not self._was_told(*one)]
 
     def lacking(self, record, names):
         with record.lock:
             changes = (one for one in record.changes if one.stream in (self.streams or names))
-            due = [(one.id, "*", one.entry) for one in changes if self._wants(one.type)]
+            due = [(one.id, one.entry) for one in changes if self._wants(one.type)]
             for name in () if self.streams else names:
-                due += [((name, one.seq), name, one.entry) for one in record.detections[name]]
+                due += [((name, one.seq, one.time), one.entry) for one in record.detections[name]]
         return [one for one in due if one[0] not in self.got]
 
     def _wants(self, kind):
         return not (self.streams and kind == "model.changed")
 
-    def _was_told(self, stream, entry):
+    def _was_told(self, receipt, entry):
+        """Where a gap names no numbers, it covers what came shortly before it."""
+        stream, seq, _ = receipt if isinstance(receipt, tuple) else ("*", None, None)
         at_s = int(entry.partition(b"-")[0]) / 1000
-        return any(
-            one == stream and 0 <= told_s - at_s < TOLD_WITHIN_S for told_s, one in self.gaps
-        )
+        for told_s, of, cause in self.gaps:
+            if of == stream and "no longer" in cause and not stream.startswith("file"):
+                named = re.match(r"events (\d+) to (\d+)", cause)
+                recent = 0 <= told_s - at_s < TOLD_WITHIN_S
+                if int(named[1]) <= seq <= int(named[2]) if named else recent:
+                    return True
+        return False
 
 
 class Archive:
@@ -73,6 +92,9 @@ class Archive:
             self._thread.start()
             wait_until(lambda: heard.is_set() or not self._thread.is_alive(), 240)
 
+    def check(self):
+        assert self.process.poll() is None, "`tinywatch events` has ended by itself"
+
     def stop(self, how=signal.SIGKILL):
         if self.process:
             self.process.send_signal(how)
@@ -87,7 +109,7 @@ class Archive:
 
 @contextmanager
 def _in_thread(read, interrupt=lambda: None):
-    receipts, over = Receipts(), threading.Event()
+    receipts, over = Receipts(once=True), threading.Event()
     thread = threading.Thread(target=read, args=(receipts, over), daemon=True)
     thread.start()
     try:
@@ -101,7 +123,7 @@ def _in_thread(read, interrupt=lambda: None):
 def _alone(inbox):
     def read(receipts, _):
         for event in inbox:
-            receipts.add(vars(event))
+            receipts.add(vars(event) | {"time": to_millisecond(event.time)})
 
     return _in_thread(read, inbox.close)
 
@@ -133,7 +155,7 @@ def readers(site, folder, cameras):
 
         def answer(request):
             hook.requests.clear()
-            if not hook.fault:
+            if hook.fault in (None, ENDLESS):
                 posted.add(request.json)
             return hook.fault or 200
 

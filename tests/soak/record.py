@@ -24,6 +24,7 @@ class Seen(NamedTuple):
     pts_s: float
     boxes: int
     """A checksum of them, with their labels, scores and tracks."""
+    time: str
 
 
 class Change(NamedTuple):
@@ -63,8 +64,9 @@ class Record:
         """Each stream's latest change of state."""
         self.tenures = defaultdict(dict)
         self.struck_out = 0
-        self.overtaken = False
-        """Whether changes were trimmed before they were copied."""
+        self.may_lose = False
+        """Whether Redis's next start follows a crash."""
+        self.troubles = set()
         self.rounds = 0
         self.lock = threading.RLock()
         self.redis = redis.Redis.from_url(url, socket_timeout=10)
@@ -108,10 +110,10 @@ class Record:
         with self.lock:
             if info["run_id"] != self._run:
                 self._strike_out(kept)
-                self._run = info["run_id"]
+                self._run, self.may_lose = info["run_id"], False
                 return True
             if trimmed and self.changes and _order(trimmed) > _order(self.changes[-1].entry):
-                self.overtaken = True
+                self.troubles.add("changes were trimmed before the checker had read them")
             for key, entries in batches:
                 for entry, fields in entries:
                     self._keep(entry, json.loads(fields[b"json"]), kept[key.decode()])
@@ -121,7 +123,9 @@ class Record:
     def _keep(self, entry, event, kept):
         if event["type"] == "detections":
             boxes = zlib.crc32(repr((event["detections"], event["faint"])).encode())
-            kept.append(Seen(entry, event["seq"], event["frame"], event["pts_s"], boxes))
+            kept.append(
+                Seen(entry, event["seq"], event["frame"], event["pts_s"], boxes, event["time"])
+            )
             return
         what = tuple(map(event.get, ("frame", "track", "rule", "count", "direction")))
         kept.append(Change(entry, *map(event.get, ("type", "id", "stream", "cause")), what))
@@ -134,6 +138,8 @@ class Record:
             while entries and (not newest or _order(entries[-1].entry) > _order(newest[0][0])):
                 entries.pop()
                 self.struck_out += 1
+                if not self.may_lose:
+                    self.troubles.add(f"Redis lost the end of {key}, though it had not crashed")
         self.states = {one.stream: one for one in self.changes if one.type.startswith("stream.")}
         for name, (owner, seq) in self._owned.items():
             if seq > (length := len(self.detections[name])):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from tests.service import Service
 from tinywatch.pipeline.embedded_redis import free_port
 from tinywatch.pipeline.store import Store, StoreError
 
-CONFIG = "redis_memory_mb: 48\nevidence_mb: 2\nlearning_disk_mb: 4\n"  # so that all three fill
+CONFIG = "redis_memory_mb: 32\nevidence_mb: 2\nlearning_disk_mb: 4\n"  # so that all three fill
 TOKEN = "a-token-for-the-soak"
 
 
@@ -26,10 +27,11 @@ class OneMachine:
 
     def __init__(self, folder, temporary):
         (folder / "config.yaml").write_text(CONFIG)
-        self._folder, self._temporary, self._port = folder, temporary, free_port()
+        self._temporary, self._port = temporary, free_port()
         options = "--config", folder / "config.yaml", "--port", self._port
         env = {"TMPDIR": str(temporary), "TINYWATCH_TOKEN": TOKEN}
         self.service = Service(folder, *options, env=env)
+        self.disk = self.service.home / "service"
 
     @property
     def url(self):
@@ -50,14 +52,20 @@ class OneMachine:
     def folders(self):
         home = self.service.home
         stores = {name: [home / name] for name in ("evidence", "lessons")}
-        return {"Ray": [self._temporary], "Redis": [home / "service"], **stores}
+        return {"Ray": [self._temporary], "Redis": [self.disk / "appendonlydir"], **stores}
 
     def logs(self):
         return [self.service.log]
 
+    def leftovers(self):
+        """The processes that it has ever started, and that still run."""
+        own = self.service.env["TINYWATCH_HOME"]
+        found = psutil.process_iter(["environ"])
+        return [one for one in found if (one.info["environ"] or {}).get("TINYWATCH_HOME") == own]
+
     @property
     def journal(self):
-        return max(self.service.home.glob("service/appendonlydir/*.incr.aof"), key=os.path.getmtime)
+        return max(self.disk.glob("appendonlydir/*.incr.aof"), key=os.path.getmtime)
 
     def redis_process(self):
         return wait_until(lambda: self.processes("-server"))[0]
@@ -88,7 +96,7 @@ class ThreeMachines:
         self.env |= {name: os.environ[name] for name in os.environ.keys() & {"PYTHONPATH"}}
         self.url = self.env["TINYWATCH_REDIS"].replace("@redis", f"@{HUB}")
         self.running = ExitStack()
-        self._folder = folder
+        self.disk = folder / "redis"
         self._asked = 0
         for machine in machines:
             (machine.media / "config.yaml").write_text(CONFIG)
@@ -103,7 +111,7 @@ class ThreeMachines:
             with suppress(StoreError):
                 return Store(self.url).guarded([], [["PING"]])
 
-        self._redis = self.running.enter_context(deployed.composed_redis(self._folder))
+        self._redis = self.running.enter_context(deployed.composed_redis(self.disk))
         wait_until(answers)
 
     def http(self):
@@ -116,20 +124,23 @@ class ThreeMachines:
         return f"/media/{path.name}"
 
     def processes(self, part=""):
-        return [one for machine in self.machines for one in machine.processes(part)]
+        found = [one for machine in self.machines for one in machine.processes(part)]
+        with suppress(psutil.Error):
+            found += [self.redis_process()] * (part in "redis-server")
+        return found
 
     def folders(self):
         homes = [one.folder / "lib/tinywatch/.local/share/tinywatch" for one in self.machines]
         stores = {name: [one / name for one in homes] for name in ("evidence", "lessons")}
         temporary = [one.root / "var/tmp" for one in self.machines]
-        return {"Ray": temporary, "Redis": [self._folder / "appendonlydir"], **stores}
+        return {"Ray": temporary, "Redis": [self.disk / "appendonlydir"], **stores}
 
     def logs(self):
         return [log for one in self.machines for log in one.folder.glob("*.log")]
 
     @property
     def journal(self):
-        return max(self._folder.glob("appendonlydir/*.incr.aof"), key=os.path.getmtime)
+        return max(self.disk.glob("appendonlydir/*.incr.aof"), key=os.path.getmtime)
 
     def redis_process(self):
         return psutil.Process(self._redis.pid)
@@ -146,11 +157,23 @@ class ThreeMachines:
 
 
 @contextmanager
+def _own_disk(folder):
+    """One that can be filled, where this user may mount it."""
+    folder.mkdir()
+    subprocess.run(["mount", "-ttmpfs", "-osize=300m", "none", folder], capture_output=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", folder], capture_output=True)
+
+
+@contextmanager
 def one_machine(folder):
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="s") as temporary:  # Ray needs it short
         site = OneMachine(folder, Path(temporary))
-        with site.service:
+        with _own_disk(site.disk), site.service:
             yield site
+        wait_until(lambda: not site.leftovers(), 15)
 
 
 @contextmanager
@@ -158,6 +181,7 @@ def three_machines(folder):
     with private_network(), ExitStack() as stack:
         machines = [stack.enter_context(Machine(folder, n, folder)) for n in (11, 12, 13)]
         site = ThreeMachines(folder, machines)
+        stack.enter_context(_own_disk(site.disk))
         stack.enter_context(site.running)
         site.start_redis()
         for machine in machines:

@@ -29,7 +29,7 @@ RULES = {
 FLAKY = ["flaky-h264", "flaky-hevc", "flaky-b-frames"]
 SAMPLED = ["steady", "lazy", "flv", *FLAKY]
 """The cameras that give every fifth of their 25 frames a second."""
-CAMERAS = [*SAMPLED, "learner"]
+CAMERAS = [*SAMPLED, "mjpeg", "learner"]
 
 
 class Camera:
@@ -56,8 +56,9 @@ class Work:
         self.editing = threading.RLock()
         """Held while Redis may lose what it is told."""
         self.cameras, self.ways, self.urls = {}, {}, {}
+        self.mjpeg = ExitStack()
         self._numbers = count()
-        self._removed = 0
+        self._removed = set()
 
     def ask(self, call, *args, **settings):
         """As an operator would, who tries again while Redis is away or full."""
@@ -82,11 +83,10 @@ class Work:
 
     def remove_files(self, receipts):
         """Those that every reader has had, but for the latest."""
-        for name in self.files[self._removed : -1]:
-            if any(one.missing(self.record, [name]) for one in receipts if not one.streams):
-                return
-            self.ask(self.client.remove_stream, name)
-            self._removed += 1
+        for name in set(self.files[:-1]) - self._removed:
+            if not any(one.missing(self.record, [name]) for one in receipts if not one.streams):
+                self.ask(self.client.remove_stream, name)
+                self._removed.add(name)
 
     def await_events(self, *names):
         rounds = self.record.rounds
@@ -110,6 +110,7 @@ class Work:
 
     def switch_off(self):
         self.flv.no_video.set()
+        self.mjpeg.close()
         for camera in self.cameras.values():
             camera.switch_off()
 
@@ -137,15 +138,16 @@ def working(site, client, record, folder, toy_file):
         work.rtsp = rtsp = stack.enter_context(rtsp_server(folder, host=site.host))
         halved = encode([np.ascontiguousarray(one[::2, ::2]) for one in pictures], numbers=False)
         work.flv = stack.enter_context(http_camera(day, halved, frames_each=200, host=site.host))
+        jpegs = http_camera(encode(pictures[::5], "mjpeg", fps=5, numbers=False), host=site.host)
+        work.urls |= {"flv": work.flv.url, "mjpeg": work.mjpeg.enter_context(jpegs).url}
         stack.callback(work.switch_off)
-        work.urls["flv"] = work.flv.url
-        for name in set(CAMERAS) - {"flv"}:
+        for name in set(CAMERAS) - set(work.urls):
             work.cameras[name] = Camera(rtsp, name, clips.get(name, day))
             work.cameras[name].switch_on()
             if name in FLAKY:
                 work.ways[name] = stack.enter_context(faulty_proxy(rtsp.port, site.host))
             work.urls[name] = rtsp.url(name, work.ways[name].port if name in FLAKY else None)
-        for name in SAMPLED:
+        for name in CAMERAS[:-1]:
             own = {"lazy": name == "lazy", "clip": name == "steady"}
             work.ask(client.add_stream, name, work.urls[name], model="toy", **RULES, **own)
         learning = {"learn": True, "teacher": "toy@1", "learn_minutes": 0.5}
