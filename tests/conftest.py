@@ -26,7 +26,7 @@ IN_IDLE_TIME = re.compile(
 )
 NO_DEADLINES = re.compile(
     r"/test_(batching|engines|evaluation|journal|policies|sources|store|submit)\.py"
-    r"|/test_(api|counting|evidence|fence|fuzz|limits|live_events|surroundings)\.py"
+    r"|/test_(api|counting|evidence|fence|fuzz|limits|live_events|soak|surroundings)\.py"
     r"|/test_learn\.py::(?!test_detect_learns)"
 )
 ALONE = re.compile(r"test_cluster\.py|test_a_restart_of_redis")
