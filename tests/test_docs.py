@@ -96,7 +96,7 @@ def test_every_command_line_parses():
 
 
 def test_the_commands_and_options_in_the_text_exist():
-    others = "docker", "pip", "redis-check-aof", "tensorboard"
+    others = "docker", "make", "pip", "redis-check-aof", "tensorboard"
     wrong = []
     for span in SPANS:
         if (words := span.rpartition("/bin/")[2].split())[0] in others:
@@ -141,7 +141,7 @@ def test_the_reference_has_the_variables():
     listed = set(first_column(sections("configuration")["environment"]))
     assert listed == real | {"RAY_AUTH_TOKEN"}
     named = set(re.findall(r"TINYWATCH_[A-Z_]+", "".join(PAGES.values())))
-    assert named <= real | {"TINYWATCH_TEST_DATA"}
+    assert named <= real | {"TINYWATCH_TEST_DATA", "TINYWATCH_FUZZ"}
 
 
 def test_the_reference_has_the_clients_calls():

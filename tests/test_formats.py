@@ -150,7 +150,7 @@ def test_files_of_a_later_format_are_refused(kept):
     with pytest.raises(TinywatchError, match=f"format version is {LATER}"):
         from_bytes(with_later_manifest(kept / "model"))
     trainer = trainer_of(Model.load(kept / "model").spec)
-    with pytest.raises(TinywatchError, match=f"format version {LATER}"):
+    with pytest.raises(TinywatchError, match=f"format version is {LATER}"):
         checkpoint.restore(trainer, with_later_manifest(kept / "checkpoint"))
     with pytest.raises(TinywatchError, match=f"format version is {LATER}"):
         Lesson.from_bytes(with_later_manifest(next(kept.rglob("*.lesson"))))
