@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import av
@@ -43,6 +44,20 @@ class _Decoded(NamedTuple):
     at_s: float
 
 
+@dataclass
+class _Hole:
+    """What was lost since the latest picture."""
+
+    reached_s: float = 0.0
+    packets: int = 0
+    due: int = 0
+
+    @property
+    def frames(self) -> int:
+        """Packets that have waited come all at once, and a slow camera has fewer than are due."""
+        return min(self.packets, self.due)
+
+
 class Feed:
     """Packets are held until a frame is due, and then decoded in one go, while caches are warm."""
 
@@ -72,7 +87,8 @@ class Feed:
         self._index = 0
         self._repeated = -1
         """The latest frame for which an earlier picture stood in."""
-        self._passed_s = self._nap_until_s = 0.0
+        self._hole = _Hole()
+        self._nap_until_s = 0.0
         self._last = _Decoded(None, 0.0, time.monotonic())
         self._deadline_s = time.monotonic() + FIRST_FRAME_TIMEOUT_S
         self._skipping_for: str | None = DAMAGE
@@ -164,16 +180,13 @@ class Feed:
     def _stamp_s(self, pts: int | None) -> float | None:
         return pts * self._tick_s if pts is not None and self._tick_s else None
 
-    def _pts_s(self, arrival: _Arrival, *, as_stamped: bool = False) -> float:
-        """What the clock will say of the packet's picture, near enough.
-
-        Packets that have waited come all at once, and only `as_stamped` do they lie apart.
-        """
+    def _pts_s(self, arrival: _Arrival) -> float:
+        """What the clock will say of the packet's picture, near enough."""
         stamp_s, last = self._stamp_s(arrival.packet.pts), self._last
         waited_s = arrival.at_s - last.at_s
         if stamp_s is None or last.stamp_s is None or stamp_s <= last.stamp_s + MIN_STEP_S:
             return last.pts_s + waited_s
-        return last.pts_s + max(stamp_s - last.stamp_s, 0 if as_stamped else waited_s - JITTER_S)
+        return last.pts_s + max(stamp_s - last.stamp_s, waited_s - JITTER_S)
 
     def _is_time_to_decode(self, arrival: _Arrival, pts_s: float) -> bool:
         return (
@@ -198,6 +211,8 @@ class Feed:
             self._count_lost(arrival, DAMAGE)
             return
         self._damaged = False
+        if self._hole.packets:
+            self._hole = _Hole()
         stamp_s, at_s = self._stamp_s(raw.pts), arrival.at_s
         pts_s = self._clock.read(stamp_s, at_s - self._last.at_s)
         self._last = _Decoded(stamp_s, pts_s, at_s)
@@ -235,8 +250,10 @@ class Feed:
     def _count_lost(self, arrival: _Arrival, cause: str) -> None:
         if self._index:
             self._index += 1
+            hole, counted = self._hole, self._hole.frames
             # B-frames come out of order, and a damaged timestamp can say anything.
-            reached_s = max(self._passed_s, self._last.pts_s)
-            pts_s = self._pts_s(arrival, as_stamped=self._backlog.is_timed)
-            self._passed_s = min(max(reached_s, pts_s), reached_s + MAX_HELD_S)
-            self._stream.counts.dropped[cause] += self._sampler.is_due(self._passed_s)
+            from_s = max(hole.reached_s, self._last.pts_s)
+            hole.reached_s = min(max(from_s, self._pts_s(arrival)), from_s + MAX_HELD_S)
+            hole.packets += 1
+            hole.due += self._sampler.pass_to(hole.reached_s)
+            self._stream.counts.dropped[cause] += hole.frames - counted

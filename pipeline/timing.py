@@ -76,6 +76,11 @@ class Sampler:
         due, self._last_slot = self.would_be_due(seconds), self._slot(seconds)
         return due
 
+    def pass_to(self, seconds: float) -> int:
+        """How many frames were due up to then."""
+        before = self._last_slot
+        return self.is_due(seconds) and max(1, self._last_slot - before)
+
     def rest_s(self, seconds: float) -> float:
         """For how long after a frame that is taken no other is due, at least."""
         return (self._slot(seconds) + 1) / self._fps - seconds - 2 * ROUNDING_S if self._fps else 0

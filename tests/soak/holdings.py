@@ -1,7 +1,6 @@
 """What the service holds on to, over time: in each process, and on disk."""
 
 import os
-import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
+from tests.soak.background import Background
 from tests.soak.work import CAMERAS
 
 EVERY_S = 5
@@ -47,22 +47,12 @@ class Trend(NamedTuple):
     late: Held
 
 
-class Holdings:
+class Holdings(Background):
     def __init__(self, site):
         self.processes = defaultdict(list)
         self.disk_mb = defaultdict(list)
         self.totals = []
         self._site = site
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._watch)
-
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stop.set()
-        self._thread.join()
 
     def trends(self):
         for (kind, _), all_ in self.processes.items():
@@ -95,7 +85,7 @@ class Holdings:
         _, middle, late = map(max, _thirds(self.disk_mb["Ray"]))
         yield from _growth("Ray's folder", "MB", middle, late, RAY_LEEWAY_MB)
 
-    def _watch(self):
+    def _run(self):
         while not self._stop.wait(EVERY_S):
             now_s, held = time.monotonic(), []
             for process in self._site.processes():

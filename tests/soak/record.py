@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import redis
 
+from tests.soak.background import Background
+
 EVENTS = "tinywatch:events"
 BATCH = 2000
 
@@ -54,7 +56,7 @@ class Tenure:
         return slice(self.surely_from, min(self.not_before + self.published, self.lost_from))
 
 
-class Record:
+class Record(Background):
     """What Redis loses in a power cut is struck out here too."""
 
     def __init__(self, url):
@@ -70,23 +72,13 @@ class Record:
         self.rounds = 0
         self.lock = threading.RLock()
         self.redis = redis.Redis.from_url(url, socket_timeout=10)
-        self._run = None
+        self._run_id = None
         self._owned = {}
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._follow)
-
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stop.set()
-        self._thread.join()
 
     def state(self, stream):
         return self.states[stream].type if stream in self.states else None
 
-    def _follow(self):
+    def _run(self):
         while not self._stop.wait(0.15):
             try:
                 while self._copy():
@@ -108,9 +100,9 @@ class Record:
             pipe.hmget(f"tinywatch:stream:{name}", "owner", "seq", "worker")
         info, batches, trimmed, *owners = pipe.execute()
         with self.lock:
-            if info["run_id"] != self._run:
+            if info["run_id"] != self._run_id:
                 self._strike_out(kept)
-                self._run, self.may_lose = info["run_id"], False
+                self._run_id, self.may_lose = info["run_id"], False
                 return True
             if trimmed and self.changes and _order(trimmed) > _order(self.changes[-1].entry):
                 self.troubles.add("changes were trimmed before the checker had read them")
