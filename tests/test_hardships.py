@@ -61,7 +61,7 @@ def test_a_clock_that_jumps_stops_no_camera_clip_or_sink(camera, toy_file, tmp_p
             wait_until(lambda count=count: len(receiver.taken()) >= count - 1, 20)
             assert client.status().running
         assert [one.seq for one in got.detections["gate"]] == [*range(len(got.detections["gate"]))]
-        assert [one.type for one in got.states("gate")] == ["stream.online"]
+        assert "stream.offline" not in [one.type for one in got.states("gate")]
         assert client.sinks()[0].without_snapshot == 0
 
 

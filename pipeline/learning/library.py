@@ -56,7 +56,7 @@ class Reel:
         self._every = 1
         self._count = 0
         self._identity = ""
-        self._started_s = time.time()
+        self._started_s = time.monotonic()
         settings = Settings(
             StreamModel("", "", (), GLANCE), Query(), FPS, frames, whole_frames=True
         )
@@ -83,7 +83,7 @@ class Reel:
         self._count += 1
         if number % self._every:
             return
-        at_s = shot.time.timestamp() - self._started_s if stream.live else shot.pts_s
+        at_s = shot.taken_s - self._started_s if stream.live else shot.pts_s
         self._bursts += [[]] * (not place)
         self._bursts[-1].append(self._view(shot.original, at_s))
         if place + 1 == self._burst and len(self._bursts) * self._burst > self._most_of(shot.size):

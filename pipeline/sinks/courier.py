@@ -90,10 +90,10 @@ class Courier:
         self._tally.state("retrying" if down else self._state)
         return True
 
-    def _work(self, sender: Sender, member: Member, now_s: float, stop: threading.Event) -> None:
-        """Time is Redis's, which also stamps the events."""
-        line = self._line
-        self._sift(member, now_s)
+    def _work(self, sender: Sender, member: Member, redis_s: float, stop: threading.Event) -> None:
+        """Redis's time tells an event's age, as it stamps them. It may jump, so we keep our own."""
+        line, now_s = self._line, time.monotonic()
+        self._sift(member, now_s, redis_s)
         for delivery in line.give_up(now_s):
             self._tally.count("expired")
             self._acknowledge(member, delivery)
@@ -115,7 +115,7 @@ class Courier:
                 self._tally.error(f"a gap: {event.cause}")
         return bool(self._arrived)
 
-    def _sift(self, member: Member, now_s: float) -> None:
+    def _sift(self, member: Member, now_s: float, redis_s: float) -> None:
         """A step after the read, during which the filters may have been edited."""
         arrived, self._arrived, line = self._arrived, [], self._line
         # After a break with Redis, the group hands us again what we hold.
@@ -125,10 +125,11 @@ class Courier:
             if not self._sink.spec.chooses(event):
                 self._acknowledge(member, delivery)
             elif receipt not in held:
-                line.add(delivery, milliseconds(receipt[1]) / 1000 if receipt else now_s)
+                age_s = redis_s - milliseconds(receipt[1]) / 1000 if receipt else 0
+                line.add(delivery, now_s - max(0, age_s))
 
     def _try(self, sender: Sender, member: Member, held: Held[Delivery], now_s: float) -> None:
-        event, started_s = held.item.event, time.monotonic()
+        event = held.item.event
         wanted = (
             isinstance(event, ObjectEvent) and self._sink.spec.wants_snapshots and event.snapshot
         )
@@ -137,7 +138,7 @@ class Courier:
             outcome = sender.send(facts_of(self._name, event, picture), picture)
         except UsageError as error:
             outcome = Outcome("rejected", f"for {event.type}: {error}")
-        self._line.report(held, outcome, now_s + time.monotonic() - started_s)
+        self._line.report(held, outcome, time.monotonic())
         if outcome.final or held in self._line.waiting:
             self._state = STATES.get(outcome.result, "retrying")
         if not outcome.ok:
