@@ -132,6 +132,14 @@ def test_streams_that_crash_their_worker_are_found_and_no_other(nodes, poisoned)
     assert not simulation.orphans()
 
 
+def test_such_a_stream_is_also_found_where_workers_are_slow_to_start(monkeypatch):
+    simulation = running(4, 4, 4, streams=9)
+    monkeypatch.setattr("tests.simulation.START_S", 12.0)
+    simulation.poison = {min(simulation.goals)}
+    simulation.run(150)
+    assert simulation.failed.keys() == simulation.poison
+
+
 def test_lost_nodes_and_rare_crashes_make_no_stream_a_suspect():
     simulation = running(4, streams=1)
     for _ in range(4):

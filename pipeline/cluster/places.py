@@ -171,14 +171,14 @@ class Places:
         self, goals: Mapping[str, Goal], open_: Mapping[str, Berth], working: Collection[str]
     ) -> None:
         """From workers that take no streams, and from trials that are over, if another is ready."""
-        ready = {berth.node for berth in open_.values() if not berth.late}
+        ready = not all(berth.late for berth in open_.values())
 
         def must_empty(worker: Member) -> bool:
             node_id = worker.post.node_id
             if worker.post.role != "trial":
                 return worker.name not in open_
             # A node that is merely slow must not put suspects back among their neighbours.
-            cannot_stay = node_id not in working or (_is_stuck(worker) and node_id not in ready)
+            cannot_stay = node_id not in working or node_id in self._roster.doubted
             return cannot_stay or worker.age_s > FORGIVEN_AFTER_S
 
         emptied = {one.name for one in self._workers() if ready and must_empty(one)}
