@@ -178,7 +178,7 @@ class Places:
             if worker.post.role != "trial":
                 return worker.name not in open_
             # A node that is merely slow must not put suspects back among their neighbours.
-            is_silent = _is_stuck(worker) and node_id in self._roster.doubted
+            is_silent = _is_stuck(worker) and node_id not in self._roster.heard
             cannot_stay = node_id not in working or is_silent
             return cannot_stay or worker.age_s > FORGIVEN_AFTER_S
 

@@ -63,6 +63,8 @@ class Roster:
         self.setbacks: dict[tuple[str, Role], Setback] = {}
         self.doubted: set[str] = set()
         """Nodes that have fallen silent, and that Ray has not yet given up."""
+        self.heard: set[str] = set()
+        """Nodes on which some member beats."""
         self.hired: list[Member] = []
         self.dismissed: list[Member] = []
         """Both since the caller last emptied them."""
@@ -105,19 +107,20 @@ class Roster:
                 if member.pulse is None:
                     self.setbacks.pop((member.post.node_id, member.post.role), None)
                 member.pulse, member.silent_s = pulse, 0.0
-        heard = {one.post.node_id for one in self.members.values() if not one.is_late}
-        self.doubted = (self.doubted - heard) & nodes.keys()
+        self.heard = {one.post.node_id for one in self.members.values() if not one.is_late}
+        self.doubted = (self.doubted - self.heard) & nodes.keys()
         stale_s = now_s - START_TIMEOUT_S - SILENT_S  # any retry would have ended by now
         recent = ((key, one) for key, one in self.setbacks.items() if one.until_s > stale_s)
         self.setbacks = {key: one for key, one in recent if key[0] in nodes}
-        losses = list(self._losses(now_s, nodes, deaths, heard))
+        losses = list(self._losses(now_s, nodes, deaths))
         for loss in losses:
             self.dismiss(loss.member)
         return losses
 
     def _losses(
-        self, now_s: float, nodes: Mapping[str, Node], deaths: Mapping[str, str], heard: set[str]
+        self, now_s: float, nodes: Mapping[str, Node], deaths: Mapping[str, str]
     ) -> Iterable[Loss]:
+        heard = self.heard
         for name, member in self.members.items():
             node_id = member.post.node_id
             if node_id not in nodes:
