@@ -201,6 +201,12 @@ def test_a_full_temporary_folder_is_named_and_left_empty(detect, monkeypatch):
 
 
 @pytest.mark.long
+def test_without_loopback_that_is_the_cause(detect):
+    for command in ["serve"], detect:
+        assert_refused(run(*command, prefix=["unshare", "--net", *AS_ROOT]), "loopback")
+
+
+@pytest.mark.long
 def test_a_taken_port_and_a_wrong_host_are_named():
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
