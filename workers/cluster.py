@@ -46,6 +46,7 @@ LEAN_SYSTEM = {
     "enable_metrics_collection": False,
     "enable_timeline": False,
     "event_stats": False,
+    "event_log_reporter_enabled": False,
     "task_events_report_interval_ms": 0,
     # Or the head would remember 100,000 of each, and every round of learning adds some.
     "maximum_gcs_destroyed_actor_cached_count": 200,

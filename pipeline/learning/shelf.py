@@ -122,10 +122,8 @@ class Shelf:
         return self._folder / f"{lesson.view.mark:016x}{'-marked' * lesson.marked}{SUFFIX}"
 
     def _note(self, lesson: Lesson, size_bytes: int) -> None:
-        suits = lesson.view.framing == self.standing.framing
-        (self.sizes if suits else self._others)[
-            replace(lesson, view=replace(lesson.view, jpeg=b""))
-        ] = size_bytes
+        sizes = self.sizes if lesson.view.framing == self.standing.framing else self._others
+        sizes[replace(lesson, view=replace(lesson.view, jpeg=b""))] = size_bytes
 
 
 def clear_all_but(parent: Path, names: set[str]) -> None:
