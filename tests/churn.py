@@ -15,11 +15,13 @@ class Holdings(NamedTuple):
 def holdings(service, redis):
     """Of all the service's processes together."""
     family = service.family()
+    # A stream that runs gets this key when its first minute with a count is over.
+    counts = {b"tinywatch:counts:" + name for name in redis.smembers("tinywatch:streams")}
     return Holdings(
         sum(member.num_threads() for member in family),
         sum(member.num_fds() for member in family),
         sum(member.memory_full_info().pss for member in family) / 1e6,
-        redis.dbsize(),
+        len({*redis.keys()} - counts),
     )
 
 
